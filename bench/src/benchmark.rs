@@ -6,7 +6,7 @@ use crate::findings::Findings;
 use crate::rig::Setup;
 use crate::{
     codec, density, full_host, interruption, invoke, libraries, memory, queue, replay, rewind,
-    runtimes, scale, start, throughput, workflow,
+    runtimes, scale, sizes, start, throughput, workflow,
 };
 
 #[derive(Debug, clap::Subcommand)]
@@ -21,6 +21,8 @@ pub(crate) enum Benchmark {
     Paused,
     /// Measure snapshots, dedup and copy-on-write, and memory beside plain clones and KSM
     Memory,
+    /// Measure the snapshots of a small function, and of two with numpy
+    Sizes,
     /// Measure the memory of many idle functions, and how dedup and wake scale
     Density(density::Args),
     /// Fill a host with running functions, and time a quiet function beside heavy loads
@@ -56,6 +58,7 @@ impl Benchmark {
             Self::Snapshots => start::snapshots::run(setup),
             Self::Paused => start::paused::run(setup),
             Self::Memory => memory::run(setup),
+            Self::Sizes => sizes::run(setup),
             Self::Density(args) => density::run(args, setup),
             Self::FullHost(args) => full_host::run(args, setup),
             Self::Scale(args) => scale::run(args, setup),

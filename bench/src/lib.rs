@@ -34,6 +34,7 @@ mod rig;
 mod runtimes;
 mod scale;
 mod script;
+mod sizes;
 mod start;
 mod stats;
 mod suite;

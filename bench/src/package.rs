@@ -99,3 +99,8 @@ pub(crate) fn run(command: &mut Command) -> Result<()> {
     );
     Ok(())
 }
+
+/// The folder of the numpy that snapshots are measured with.
+pub(crate) fn numpy() -> Result<PathBuf> {
+    wheel("numpy==2.3.4", None)
+}

@@ -64,6 +64,22 @@ pub(crate) fn paired_ratio(left: &[f64], right: &[f64]) -> f64 {
     paired(left, right, |a, b| a / b)
 }
 
+/// The 95% confidence interval of a median, if there are enough samples. It assumes no distribution.
+pub(crate) fn median_interval(samples: impl IntoIterator<Item = f64>) -> Option<[f64; 2]> {
+    let mut sorted: Vec<_> = samples.into_iter().collect();
+    sorted.sort_by(f64::total_cmp);
+    let count = sorted.len();
+    // The chance that at most `rank` samples lie below the median, by the binomial distribution.
+    let (mut log_chance, mut total) = (count as f64 * 0.5_f64.ln(), 0.0);
+    let is_outside = |&rank: &usize| {
+        total += log_chance.exp();
+        log_chance += ((count - rank) as f64 / (rank + 1) as f64).ln();
+        total <= 0.025
+    };
+    let rank = (0..count).take_while(is_outside).last()?;
+    Some([sorted[rank], sorted[count - 1 - rank]])
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -73,6 +89,18 @@ mod tests {
         assert_eq!(median([900.0, 1.0, 2.0]), 2.0);
         assert_eq!(median([4.0, 900.0, 1.0, 2.0]), 3.0);
         assert!(median([]).is_nan());
+    }
+
+    #[test]
+    fn a_medians_interval_has_the_ranks_of_the_sign_test() {
+        let of = |count: u32| median_interval((1..=count).rev().map(f64::from));
+        let expected = [
+            None,
+            Some([1.0, 6.0]),
+            Some([4.0, 12.0]),
+            Some([40.0, 61.0]),
+        ];
+        assert_eq!([5, 6, 15, 100].map(of), expected);
     }
 
     #[test]

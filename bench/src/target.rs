@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Deserializer, Serialize};
 
+use crate::stats::{median_interval, paired_ratio};
+
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Bound {
@@ -17,6 +19,9 @@ pub(crate) struct Target {
     pub tracker: Option<String>,
     #[serde(deserialize_with = "number_or_null")]
     pub ratio: f64,
+    /// The ratio's 95% confidence interval, if it has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub interval: Option<[f64; 2]>,
     #[serde(flatten)]
     pub bound: Bound,
     pub met: bool,
@@ -28,6 +33,7 @@ impl Target {
         Self {
             measure: measure.into(),
             tracker: None,
+            interval: None,
             ratio,
             bound,
             met: match bound {
@@ -39,6 +45,15 @@ impl Target {
 
     pub fn at_most(measure: impl Into<String>, ratio: f64, limit: f64) -> Self {
         Self::new(measure, ratio, Bound::AtMost(limit))
+    }
+
+    /// Judges the median ratio of samples that were taken in pairs.
+    pub fn paired(measure: impl Into<String>, left: &[f64], right: &[f64], at_most: f64) -> Self {
+        let ratios = left.iter().zip(right).map(|(a, b)| a / b);
+        Self {
+            interval: median_interval(ratios).filter(|it| it[1].is_finite()),
+            ..Self::at_most(measure, paired_ratio(left, right), at_most)
+        }
     }
 
     pub fn tracked(measure: impl Into<String>, tracker: &str, ratio: f64, at_most: f64) -> Self {

@@ -6,7 +6,8 @@ use twox_hash::XxHash3_64;
 
 use crate::PageIndex;
 
-pub(crate) fn checksum(bytes: &[u8]) -> u64 {
+/// A quick hash of `bytes`.
+pub fn checksum(bytes: &[u8]) -> u64 {
     XxHash3_64::oneshot(bytes)
 }
 

@@ -38,6 +38,17 @@ impl Image {
         self.decode_shared(parent, |unpack| unpack())
     }
 
+    /// The indexes of the pages that decoding gives.
+    ///
+    /// # Errors
+    ///
+    /// If the image is damaged.
+    pub fn indexes(&self) -> Result<Vec<PageIndex>, Error> {
+        let (limit, mut recipes) = (MAX_RECIPE_BYTES * self.page_count.max(1), Vec::new());
+        (self.recipes).decompress(limit, &mut DCtx::default(), &mut recipes)?;
+        Ok(read_recipes(&recipes, self.page_count)?.0)
+    }
+
     /// Like [`Image::decode`], but `share` may run the unpacking of blocks on several threads.
     ///
     /// # Errors

@@ -57,6 +57,7 @@ mod wire;
 mod wordwise;
 
 pub use catalog::Catalog;
+pub use checksum::checksum;
 pub use decoder::Unpacking;
 pub use error::Error;
 pub use image::{Image, Parts};

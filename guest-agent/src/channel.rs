@@ -7,11 +7,13 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use fcfaas_protocol::{Decoder, Frame, GuestMessage, HostMessage, Response, Status, encode_head};
+use rustix::event::PollFlags;
 use rustix::fs::{OFlags, fcntl_setfl};
 
 use crate::credentials::KeyStore;
 use crate::error::{Error, Result, Step};
 use crate::passing::{self, Body, INLINE_BYTES, MemoryFile};
+use crate::sys::poll_one;
 
 /// How long a message may wait to be sent together with later ones.
 const MAX_FLUSH_DELAY: Duration = Duration::from_millis(50);
@@ -81,6 +83,14 @@ impl Channel {
             None => Ok(self.decoder.next_frame()?),
             early => Ok(early),
         }
+    }
+
+    /// Whether a message has arrived, or has begun to.
+    pub fn has_news(&mut self) -> Result<bool> {
+        let next = self.next_frame()?;
+        let has_frame = next.map(|frame| self.early.push_front(frame)).is_some();
+        let events = || poll_one(&self.stream, PollFlags::IN, Duration::ZERO);
+        Ok(has_frame || !events().step("poll the channel")?.is_empty())
     }
 
     /// Takes the next message if it is `Cancel`.

@@ -77,6 +77,9 @@ pub trait Platform {
         Ok(())
     }
 
+    /// Reads from a page of the guest's memory file, on a platform that has one.
+    fn touch(&self, _page: u32) {}
+
     /// Makes the function's code appear at [`Layout::code`].
     fn attach_code(&mut self) -> io::Result<()>;
 }

@@ -1,22 +1,27 @@
 //! The conversation with the host.
 
+use std::ops::Range;
+
 use fcfaas_protocol::workflow::Order;
 use fcfaas_protocol::{Frame, GuestMessage, HostMessage, Status};
 
 use crate::channel::Channel;
 use crate::error::{self, Error, Result, Step};
-use crate::function::Function;
+use crate::function::{Function, StartedRuntime};
 use crate::platform::{LaneFile, Layout, Platform};
 use crate::process::ProcessPlatform;
 use crate::waiter::Waiter;
 use crate::workflow::WorkflowRunner;
+
+/// How many pages are touched between two looks at the channel.
+const PAGES_PER_POLL: usize = 16;
 
 /// Serves every host that connects, until the platform says that none will.
 ///
 /// The caller must have no other threads and no other children.
 pub fn serve(platform: &mut impl Platform) -> Result<()> {
     // The function or the workflow outlives a connection, since a snapshot resets vsock.
-    let (mut workflow, mut function) = (None, None);
+    let (mut workflow, mut function, mut runtime) = (None, None, None);
     while let Some(stream) = platform.accept().step("accept the host")? {
         let is_local = platform.layout().station.is_some();
         let mut session = Session {
@@ -24,6 +29,7 @@ pub fn serve(platform: &mut impl Platform) -> Result<()> {
             waiter: Waiter::new(Channel::new(stream, is_local)?)?,
             function: &mut function,
             workflow: &mut workflow,
+            runtime: &mut runtime,
             greeted: false,
             lane_files: Vec::new(),
         };
@@ -38,6 +44,7 @@ struct Session<'a, P> {
     waiter: Waiter,
     function: &'a mut Option<Function>,
     workflow: &'a mut Option<WorkflowRunner>,
+    runtime: &'a mut Option<StartedRuntime>,
     /// Whether a `Hello` came since the guest could last have been saved.
     greeted: bool,
     lane_files: Vec<LaneFile>,
@@ -51,7 +58,7 @@ impl<P: Platform> Session<'_, P> {
                 Err(Error::Disconnected) => return,
                 Err(error) => error,
             };
-            (*self.function, *self.workflow) = (None, None);
+            (*self.function, *self.workflow, *self.runtime) = (None, None, None);
             let channel = &mut self.waiter.channel;
             let fault = GuestMessage::Fault(error::chain(&error));
             let told = channel.send(&fault, &[]).and_then(|()| channel.flush());
@@ -72,6 +79,17 @@ impl<P: Platform> Session<'_, P> {
                 None => drop(self.waiter.wait(std::iter::empty(), None)?),
             }
         }
+    }
+
+    fn touch(&mut self, runs: Vec<Range<u32>>) -> Result<()> {
+        self.waiter.channel.flush()?;
+        for (count, page) in runs.into_iter().flatten().enumerate() {
+            if count.is_multiple_of(PAGES_PER_POLL) && self.waiter.channel.has_news()? {
+                break;
+            }
+            self.platform.touch(page);
+        }
+        Ok(())
     }
 
     /// Handles one message. A function that is not ready afterwards is torn down.
@@ -102,6 +120,7 @@ impl<P: Platform> Session<'_, P> {
             }
             HostMessage::Clock(now) => self.platform.follow_clock(now).step("set the clock"),
             HostMessage::Scrub { bytes } => self.platform.scrub(bytes).step("zero freed memory"),
+            HostMessage::Touch(runs) => self.touch(runs),
             HostMessage::Diverge => {
                 self.function.iter_mut().for_each(Function::diverge);
                 self.workflow.iter_mut().for_each(WorkflowRunner::diverge);
@@ -110,10 +129,22 @@ impl<P: Platform> Session<'_, P> {
             // The request or execution to cancel has already ended.
             HostMessage::Cancel => Ok(()),
             HostMessage::Waited(_) => Err(Error::OutOfTurn("Waited with no question")),
-            HostMessage::Load(_) | HostMessage::Workflow(Order::Begin)
+            HostMessage::StartRuntime(_) | HostMessage::Workflow(Order::Begin)
+                if self.runtime.is_some() =>
+            {
+                Err(Error::OutOfTurn("a runtime that waits for a function"))
+            }
+            HostMessage::Load(_)
+            | HostMessage::StartRuntime(_)
+            | HostMessage::Workflow(Order::Begin)
                 if self.function.is_some() || self.workflow.is_some() =>
             {
                 Err(Error::OutOfTurn("a second Load"))
+            }
+            HostMessage::StartRuntime(spec) => {
+                let layout = self.platform.layout();
+                *self.runtime = Some(StartedRuntime::start(*spec, layout, waiter)?);
+                waiter.channel.report(Status::Ready(None))
             }
             HostMessage::Load(spec) => {
                 waiter.channel.report(Status::Initialising)?;
@@ -122,7 +153,7 @@ impl<P: Platform> Session<'_, P> {
                     lane_files: std::mem::take(&mut self.lane_files),
                     ..self.platform.layout().clone()
                 };
-                *self.function = Function::load(*spec, &layout, waiter)?;
+                *self.function = Function::load(*spec, &layout, self.runtime.take(), waiter)?;
                 Ok(())
             }
             HostMessage::Workflow(Order::Inherit(function)) => {

@@ -32,6 +32,7 @@ mod message;
 pub mod network;
 mod runtime;
 mod sharing;
+mod start_up;
 pub mod workflow;
 
 pub use credentials::Credentials;
@@ -44,6 +45,7 @@ pub use message::{
 };
 pub use runtime::{Runtime, RuntimeName, UnsupportedRuntime};
 pub use sharing::{MAX_INIT_RUNS, Obstacle, ObstacleKind, SharedInit, Sharing};
+pub use start_up::is_read_at_start;
 
 /// The vsock port on which the agent listens.
 pub const VSOCK_PORT: u32 = 52;

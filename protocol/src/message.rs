@@ -1,6 +1,7 @@
 //! The messages that the host and a guest send each other.
 
 use std::fmt;
+use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
@@ -13,6 +14,9 @@ use crate::{Credentials, FunctionSpec, Invocation, Response, Sharing};
 pub enum HostMessage {
     /// Opens the conversation after a boot, clone or wake.
     Hello(Hello),
+    /// Start the runtime for these [anonymous](FunctionSpec::anonymous) settings, and report
+    /// `Ready` once it waits for the function that a later `Load` brings.
+    StartRuntime(Box<FunctionSpec>),
     /// Attach the code, run init and the warm-up, and take the checkpoint.
     Load(Box<FunctionSpec>),
     /// Run one request. The payload is the event.
@@ -30,6 +34,9 @@ pub enum HostMessage {
         /// The most to zero. It should cover all that the guest has written.
         bytes: u64,
     },
+    /// Read these pages of the memory file, until another message comes. KVM maps a page into its
+    /// guest only at the first use, so that takes faults off the next request's path.
+    Touch(Vec<Range<u32>>),
     /// This guest is one of several copies: reseed the function's generators.
     Diverge,
     /// Serve these keys to the function until new keys or `Park` arrive. Allowed between requests,

@@ -183,7 +183,7 @@ impl Assets {
     ) -> Result<Root, Error> {
         let runtime = runtime.into();
         match self.choice()?.root(runtime) {
-            Some(own) => Ok(own.entry(&self.cache)?.into()),
+            Some(own) => Ok(Root::own(own.entry(&self.cache)?)),
             None => root::get(&self.cache, runtime, progress),
         }
     }
@@ -231,7 +231,7 @@ impl Assets {
     pub fn cached_root(&self, runtime: impl Into<RuntimeName>) -> Option<Root> {
         let runtime = runtime.into();
         match self.choice().ok()?.root(runtime) {
-            Some(own) => own.entry(&self.cache).ok().map(Root::from),
+            Some(own) => own.entry(&self.cache).ok().map(Root::own),
             None => root::cached(&self.cache, runtime),
         }
     }

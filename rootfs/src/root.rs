@@ -83,6 +83,17 @@ pub struct Root {
     pub image: PathBuf,
     /// The image's files as a folder, owned by whoever built them.
     pub tree: PathBuf,
+    /// Whether the operator supplied the image.
+    pub is_own: bool,
+}
+
+impl Root {
+    pub(crate) fn own(entry: Entry) -> Self {
+        Self {
+            is_own: true,
+            ..entry.into()
+        }
+    }
 }
 
 impl From<Entry> for Root {
@@ -91,6 +102,7 @@ impl From<Entry> for Root {
             id,
             image: dir.join(IMAGE),
             tree: dir.join(TREE),
+            is_own: false,
         }
     }
 }

@@ -9,7 +9,7 @@ use fcfaas_model::catalog::Shape;
 use fcfaas_model::{Context, Result};
 use fcfaas_rootfs::Root;
 use fcfaas_store::{Digest, Lease, Record, Table};
-use fcfaas_vmm::backend::{MemoryFile, Saved, code_drive};
+use fcfaas_vmm::backend::{MemoryFile, Restore, Saved, code_drive};
 use serde::{Deserialize, Serialize};
 
 use crate::{Snapshots, decode};
@@ -40,6 +40,13 @@ pub struct Base {
     pub memory: Arc<MemoryFile>,
     pub device_state: Vec<u8>,
     pub boot: Duration,
+}
+
+impl Base {
+    /// The means to load a clone.
+    pub fn restore(&self) -> Restore {
+        Restore::plain(self.memory.clone(), self.device_state.clone())
+    }
 }
 
 /// Where a base is stored.

@@ -35,10 +35,8 @@ impl ForkPoint {
             let (device_state, pages) = (saved.device_state, saved.pages);
             let scratch = &function.snapshots.host.scratch;
             let memory = if scratch.is_in_memory() {
-                let below = function.memory()?;
-                let layers: Vec<_> = below.diff.as_deref().into_iter().chain([&pages]).collect();
                 ForkedMemory::Shared(Arc::new(SharedForkMemory {
-                    file: Arc::new(below.file.merged(scratch, &layers)?),
+                    file: Arc::new(function.memory()?.merged(scratch, Some(&pages))?),
                     changed: pages.iter().map(|(index, _)| index).collect(),
                 }))
             } else {

@@ -1,14 +1,15 @@
-//! An initialised function or workflow, as a diff on its base.
+//! An initialised function or workflow, as a diff on its footing.
 //!
-//! A VMM maps one memory file. So while a function is busy, base and diff are merged into one file
-//! that its clones share. An idle function holds only the diff.
+//! A VMM maps one memory file. So while a function is busy, all tiers are merged into one file that
+//! its clones share. An idle function holds only the diff.
 
+use std::fs::File;
 use std::future::ready;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
-use fcfaas_dedup::{Catalog, Image, PAGE_SIZE, Pages, Parent, delta};
+use fcfaas_dedup::{Catalog, Parent};
 use fcfaas_memory::budget::Reservation;
 use fcfaas_memory::policy::is_worth_merging;
 use fcfaas_model::catalog::Shape;
@@ -16,18 +17,20 @@ use fcfaas_model::{Context, Error, Result};
 use fcfaas_protocol::Loaded;
 use fcfaas_rootfs::Root;
 use fcfaas_vmm::backend::{
-    GuestMemory, GuestSpec, Machine, MemoryFile, Restore, Saved, WorkingSet,
+    Filling, GuestMemory, GuestSpec, Machine, Restore, Saved, WorkingSet, code_drive,
 };
 use fcfaas_vmm::background::{at_low_priority, blocking};
 use futures_util::FutureExt;
 use jiff::Timestamp;
 
-use crate::base::Base;
+use crate::Snapshots;
 use crate::code::CodeDrive;
+use crate::diff::{Below, Diff};
+use crate::drives::{BlockIndex, Searchable};
+use crate::footing::{Footing, Held};
 use crate::memory::{Memory, Own};
 use crate::merged::MergedFile;
 use crate::tenant::Tenant;
-use crate::{Snapshots, decode};
 
 pub struct FunctionSnapshot {
     pub initialised: Timestamp,
@@ -37,10 +40,9 @@ pub struct FunctionSnapshot {
     pub(crate) code: CodeDrive,
     pub(crate) snapshots: Arc<Snapshots>,
     pub(crate) tenant: Arc<Tenant>,
-    pub(crate) base: Arc<Base>,
-    /// A delta on the base's device state.
-    pub(crate) device_state: Vec<u8>,
-    pub(crate) image: Image,
+    pub(crate) footing: Footing,
+    /// Its drives are the root images, and then the code.
+    pub(crate) diff: Diff,
     pub(crate) merged: MergedFile,
     pub(crate) observed: Observed,
 }
@@ -61,26 +63,36 @@ pub struct Paused {
     pub is_unpacked: bool,
 }
 
-/// A clone of a base that has run a function's init, and has been saved.
+/// A guest that has run a function's init, and has been saved.
 pub struct Initialised {
-    pub base: Arc<Base>,
+    pub footing: Footing,
     pub guest_spec: GuestSpec,
     pub loaded: Loaded,
     pub saved: Saved,
 }
 
 impl FunctionSnapshot {
-    /// Encodes the guest against its base and `tenant`'s other snapshots. It blocks.
+    /// Encodes the guest against its footing and `tenant`'s other snapshots. It blocks.
     pub fn encode(snapshots: Arc<Snapshots>, tenant: &str, guest: Initialised) -> Result<Self> {
-        let (base, guest_spec, mut saved) = (guest.base, guest.guest_spec, guest.saved);
-        let (tenant, pages) = (snapshots.tenants.named(tenant), &mut saved.pages);
-        pages.retain(|index, page| base.memory.page(index) != page);
+        let (footing, guest_spec, saved) = (guest.footing, guest.guest_spec, guest.saved);
+        let (tenant, memory) = (snapshots.tenants.named(tenant), footing.held().decode()?);
         let merged = MergedFile::default();
         merged.claim();
-        merged.fill(Some(base.memory.merged(&snapshots.host.scratch, &[pages])?));
+        merged.fill(Some(
+            memory.merged(&snapshots.host.scratch, Some(&saved.pages))?,
+        ));
+
+        let mut drives = snapshots.searchable_roots(&guest_spec.roots)?;
+        let file = File::open(&*guest_spec.code)?;
+        let index = Arc::new(BlockIndex::of(&file, code_drive::image_bytes(&file)?)?);
+        drives.push(Searchable { file, index });
+        let below = Below {
+            device_state: &footing.device_state()?,
+            movable: footing.movable()?,
+            memory: &memory,
+        };
         Ok(Self {
-            device_state: delta::encode(&saved.device_state, &base.device_state),
-            image: Image::encode(pages, &*base.memory, Some(&tenant.function_pages)),
+            diff: Diff::encode(saved, below, &drives, &tenant),
             initialised: Timestamp::now(),
             code: CodeDrive::staged(guest_spec.code)?,
             shape: guest_spec.shape,
@@ -90,17 +102,22 @@ impl FunctionSnapshot {
             merged,
             tenant,
             snapshots,
-            base,
+            footing,
         })
     }
 
-    /// The size of the diff on the base.
+    /// The size of the diff on the footing.
     pub fn diff_bytes(&self) -> u64 {
-        (self.image.page_count() * PAGE_SIZE) as u64
+        self.diff.bytes()
+    }
+
+    /// The size of the pages that must be decoded while there is no merged file.
+    pub fn unpacked_bytes(&self) -> u64 {
+        self.footing.held().lacking_bytes() + self.diff.bytes()
     }
 
     pub fn patch_bytes(&self) -> u64 {
-        (self.image.stored_bytes() + self.device_state.len()) as u64
+        self.diff.stored_bytes()
     }
 
     pub fn is_merged(&self) -> bool {
@@ -109,7 +126,7 @@ impl FunctionSnapshot {
 
     /// The merged file's size or, if there is none, an upper bound on that size.
     pub fn merged_bytes(&self) -> u64 {
-        let at_most = self.base.memory.written_bytes() + self.diff_bytes();
+        let at_most = self.footing.merged_bytes() + self.diff_bytes();
         self.merged
             .get()
             .map_or(at_most, |file| file.written_bytes())
@@ -142,7 +159,7 @@ impl FunctionSnapshot {
         let diff = if self.is_merged() {
             0
         } else {
-            self.diff_bytes()
+            self.unpacked_bytes()
         };
         // The pages are in the heap and in the VM at once.
         2 * (changed_bytes + diff) + code
@@ -169,7 +186,7 @@ impl FunctionSnapshot {
         }
         let accounts = self.snapshots.budget.audit();
         let used = accounts.shared_bytes + accounts.charged_bytes;
-        let copied = self.unpacked_vms() * self.diff_bytes();
+        let copied = self.unpacked_vms() * self.unpacked_bytes();
         if is_worth_merging(accounts.budget_bytes, used, self.merged_bytes(), copied) {
             tokio::spawn(self.merge());
         }
@@ -185,9 +202,9 @@ impl FunctionSnapshot {
         let (this, is_ours) = (self.clone(), self.merged.claim());
         let merge = move || {
             let budget = &this.snapshots.budget;
-            let reservation = budget.reserve_if_free(this.merged_bytes() + this.diff_bytes());
+            let reservation = budget.reserve_if_free(this.merged_bytes() + this.unpacked_bytes());
             let scratch = &this.snapshots.host.scratch;
-            let merge = |_| this.base.memory.merged(scratch, &[&this.diff()?]);
+            let merge = |_| this.decode(this.footing.held())?.merged(scratch, None);
             let merged = reservation.as_ref().map(merge).transpose();
             merged
                 .map(|file| this.merged.fill(file))
@@ -215,10 +232,13 @@ impl FunctionSnapshot {
         id: &str,
         reservation: &Arc<Reservation>,
     ) -> Result<Paused> {
-        let working_set = self.observed.working_set.get().cloned();
-        let own = Own::Nothing(working_set);
-        self.load_with(id, reservation, self.device_state()?, own)
+        self.load_with(id, reservation, self.device_state()?, Own::Nothing)
             .await
+    }
+
+    /// The pages that a clone's first request used, if one has run.
+    pub fn working_set(&self) -> Option<Arc<WorkingSet>> {
+        self.observed.working_set.get().cloned()
     }
 
     /// Loads a VM whose RAM is the function's, with `own` on top.
@@ -229,14 +249,19 @@ impl FunctionSnapshot {
         device_state: Vec<u8>,
         own: Own,
     ) -> Result<Paused> {
-        let (this, merged) = (self.clone(), self.merged.get());
+        self.footing.note_use();
+        let (this, merged, below) = (self.clone(), self.merged.get(), self.footing.held());
         let is_unpacked = merged.is_none();
-        let memory = merged.clone().unwrap_or_else(|| self.base.memory.clone());
+        let memory = merged.clone().unwrap_or_else(|| below.file.clone());
         let must_decode = is_unpacked || matches!(own, Own::Patches(_));
-        let fill = move || own.over(this.memory_from(merged)?);
-        let filling = match must_decode {
-            true => blocking(fill).boxed(),
-            false => ready(fill()).boxed(),
+        let decode =
+            move || own.over(merged.map_or_else(|| this.decode(below), |it| Ok(Memory::of(it)))?);
+        let filling = Filling {
+            working_set: self.working_set().unwrap_or_default(),
+            layers: match must_decode {
+                true => blocking(decode).boxed(),
+                false => ready(decode()).boxed(),
+            },
         };
         // A lone start merges after its answer. A second may be the first of many, so merge now.
         let copy = is_unpacked.then(|| self.observed.unpacked_vms.clone());
@@ -277,41 +302,38 @@ impl FunctionSnapshot {
         self.snapshots.backend.load(id, &guest_spec, from).await
     }
 
-    /// Indexes the diff's pages, so that an instance's pages can be matched to them at the other
-    /// addresses where the guest's copy-on-write puts them. The catalog is larger than an idle
+    /// Indexes the pages above the base, so that an instance's pages can be matched to them at the
+    /// other addresses where the guest's copy-on-write puts them. The catalog is larger than an idle
     /// instance, so it is not kept. It blocks.
     pub(crate) fn catalog(&self, memory: &Memory) -> Result<Catalog> {
-        Ok(match &memory.diff {
-            Some(diff) => Catalog::new(diff.iter()),
-            None => Catalog::new(self.diff()?.iter()),
-        })
+        let mut indexes = [self.footing.movable()?, self.diff.movable()?].concat();
+        indexes.sort_unstable();
+        indexes.dedup();
+        Ok(Catalog::new(
+            indexes.iter().map(|&it| (it, memory.page(it))),
+        ))
     }
 
     /// The function's memory. It blocks if there is no merged file.
     pub(crate) fn memory(&self) -> Result<Memory> {
-        self.memory_from(self.merged.get())
+        let decode = || self.decode(self.footing.held());
+        (self.merged.get()).map_or_else(decode, |file| Ok(Memory::of(file)))
     }
 
     pub(crate) fn device_state(&self) -> Result<Vec<u8>> {
-        self.intact(delta::decode(&self.device_state, &self.base.device_state).map_err(Into::into))
+        self.intact((self.footing.device_state()).and_then(|it| self.diff.device_state(&it)))
     }
 
-    fn memory_from(&self, merged: Option<Arc<MemoryFile>>) -> Result<Memory> {
-        Ok(match merged {
-            Some(file) => Memory { file, diff: None },
-            None => Memory {
-                file: self.base.memory.clone(),
-                diff: Some(Arc::new(self.diff()?)),
-            },
-        })
-    }
-
-    fn diff(&self) -> Result<Pages> {
-        self.intact(decode(&self.image, &*self.base.memory))
+    fn decode(&self, below: Held) -> Result<Memory> {
+        let open = |position: usize| match self.roots.get(position) {
+            Some(root) => self.snapshots.backend.open_root(root),
+            None => Ok(File::open(&*self.code.borrow(&self.snapshots)?)?),
+        };
+        self.intact(below.decode().and_then(|it| self.diff.over(it, open)))
     }
 
     pub fn base_key(&self) -> &str {
-        &self.base.key
+        &self.footing.base.key
     }
 
     fn intact<T>(&self, read: Result<T>) -> Result<T> {

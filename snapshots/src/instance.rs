@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use fcfaas_dedup::{Cataloged, Image, PAGE_SIZE, Parent, delta};
+use fcfaas_dedup::{Cataloged, Image, PAGE_SIZE, delta};
 use fcfaas_memory::budget::Reservation;
 use fcfaas_model::{Context, Result};
 use fcfaas_vmm::backend::Saved;
@@ -28,12 +28,14 @@ impl InstanceSnapshot {
             let registry = Some(&function.tenant.instance_pages);
             let memory = function.memory()?;
             let catalog = &function.catalog(&memory)?;
-            let encode = |parent: &dyn Parent| {
-                let parent = Cataloged { parent, catalog };
-                Image::try_encode(&saved.pages, &parent, registry, &|| dropped.is_cancelled())
+            let parent = Cataloged {
+                parent: &memory,
+                catalog,
             };
+            let image =
+                Image::try_encode(&saved.pages, &parent, registry, &|| dropped.is_cancelled());
             Ok(Self {
-                image: memory.as_parent(encode).context("it was called off")?,
+                image: image.context("it was called off")?,
                 device_state: delta::encode(&saved.device_state, &function.device_state()?),
                 function,
             })

@@ -1,25 +1,31 @@
-//! Snapshots in three tiers: a booted base, an initialised function and an idle instance. Each tier
-//! is held as patches against the tier before.
+//! Snapshots in four tiers: a booted base, a started runtime, an initialised function and an idle
+//! instance. Each tier is held as patches against the tier before.
 //!
-//! Bases and functions are cached in the store. An instance's memory may hold remains of requests,
-//! so it never leaves the daemon.
+//! The first three are cached in the store. An instance's memory may hold remains of requests, so
+//! it never leaves the daemon.
 
 #![allow(missing_docs, reason = "only the orchestrator's own crates use this")]
 
 mod base;
 mod code;
+mod diff;
+mod drives;
+mod footing;
 mod fork;
 mod function;
 mod instance;
 mod memory;
 mod merged;
 mod offers;
+mod runtime;
 mod stored;
 mod tenant;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 pub use base::{Base, Holder, UntriedBase};
+use drives::BlockIndex;
 use fcfaas_dedup::{Image, Pages, Parent};
 use fcfaas_memory::budget::Budget;
 use fcfaas_model::Result;
@@ -27,9 +33,13 @@ use fcfaas_store::Store;
 use fcfaas_vmm::backend::Backend;
 use fcfaas_vmm::background::side_by_side;
 use fcfaas_vmm::host::{Host, cpu};
+pub use footing::Footing;
 pub use fork::{ForkPoint, SharedForkMemory};
 pub use function::{FunctionSnapshot, Initialised, Paused};
 pub use instance::InstanceSnapshot;
+use parking_lot::Mutex;
+pub use runtime::RuntimeSnapshot;
+use runtime::Runtimes;
 pub use stored::SnapshotRecord;
 use tenant::Tenants;
 
@@ -44,6 +54,9 @@ pub struct Snapshots {
     store: Arc<Store>,
     budget: Arc<Budget>,
     tenants: Tenants,
+    runtimes: Runtimes,
+    /// By the root image's id.
+    root_indexes: Mutex<HashMap<String, Arc<BlockIndex>>>,
 }
 
 impl Snapshots {
@@ -53,13 +66,14 @@ impl Snapshots {
         store: Arc<Store>,
         budget: Arc<Budget>,
     ) -> Arc<Self> {
-        let tenants = Tenants::default();
         Arc::new(Self {
             backend,
             host,
             store,
             budget,
-            tenants,
+            tenants: Tenants::default(),
+            runtimes: Runtimes::default(),
+            root_indexes: Mutex::default(),
         })
     }
 }

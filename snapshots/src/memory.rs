@@ -1,52 +1,56 @@
-//! The layers of a guest's RAM: its function's, and its own.
+//! The layers of a guest's RAM: a file, the diffs that the file lacks, and the guest's own pages.
 
 use std::sync::Arc;
 
-use fcfaas_dedup::{Image, Overlay, Pages, Parent};
+use fcfaas_dedup::{Image, Page, PageIndex, Pages, Parent};
 use fcfaas_model::Result;
-use fcfaas_vmm::backend::{Filling, MemoryFile, WorkingSet};
+use fcfaas_vmm::backend::{Layers, MemoryFile};
+use fcfaas_vmm::host::Scratch;
 
 use crate::decode;
 
-/// The function's memory: the merged file, or the base's file and a diff.
+/// A snapshot's memory: the nearest file at or below its tier, and the pages that go on top.
+#[derive(Clone)]
 pub(crate) struct Memory {
     pub file: Arc<MemoryFile>,
-    /// The function's pages, if `file` is the base's file.
-    pub diff: Option<Arc<Pages>>,
+    pub layers: Layers,
 }
 
 /// One guest's pages on top of its function's memory.
 pub(crate) enum Own {
-    /// A new instance has no pages, but may have a list of the pages that it is likely to touch.
-    Nothing(Option<Arc<WorkingSet>>),
+    Nothing,
     Pages(Arc<Pages>),
     Patches(Image),
 }
 
 impl Memory {
-    pub fn as_parent<T>(&self, read: impl FnOnce(&dyn Parent) -> T) -> T {
-        let below = &*self.file;
-        match &self.diff {
-            None => read(below),
-            Some(pages) => read(&Overlay { pages, below }),
-        }
+    pub fn of(file: Arc<MemoryFile>) -> Self {
+        let layers = Layers::new();
+        Self { file, layers }
+    }
+
+    /// Writes all of it to one file, with `top` last. It blocks.
+    pub fn merged(&self, scratch: &Scratch, top: Option<&Pages>) -> Result<MemoryFile> {
+        let layers = Vec::from_iter(self.layers.iter().map(|it| &**it).chain(top));
+        self.file.merged(scratch, &layers)
+    }
+}
+
+impl Parent for Memory {
+    fn page(&self, index: PageIndex) -> &Page {
+        let on_top = self.layers.iter().rev().find_map(|pages| pages.get(index));
+        on_top.unwrap_or_else(|| self.file.page(index))
     }
 }
 
 impl Own {
     /// The pages that must be written over `memory`'s file. It blocks if there are patches.
-    pub fn over(self, memory: Memory) -> Result<Filling> {
-        let (pages, working_set) = match self {
-            Self::Nothing(working_set) => (None, working_set),
-            Self::Pages(pages) => (Some(pages), None),
-            Self::Patches(image) => {
-                let pages = memory.as_parent(|parent| decode(&image, parent))?;
-                (Some(Arc::new(pages)), None)
-            }
+    pub fn over(self, memory: Memory) -> Result<Layers> {
+        let pages = match self {
+            Self::Nothing => None,
+            Self::Pages(pages) => Some(pages),
+            Self::Patches(image) => Some(Arc::new(decode(&image, &memory)?)),
         };
-        Ok(Filling {
-            layers: memory.diff.into_iter().chain(pages).collect(),
-            working_set,
-        })
+        Ok(memory.layers.into_iter().chain(pages).collect())
     }
 }

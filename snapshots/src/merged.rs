@@ -1,4 +1,4 @@
-//! The memory file that a busy function's clones share, for as long as it is busy.
+//! The memory file that a snapshot's clones share, for as long as that is worth its memory.
 
 use std::sync::Arc;
 
@@ -24,6 +24,11 @@ impl MergedFile {
         }
     }
 
+    /// Whether there is neither a file nor a merge in progress.
+    pub fn is_absent(&self) -> bool {
+        matches!(*self.0.lock(), State::Absent)
+    }
+
     /// Claims the merge. If this returns true, the caller must call [`Self::fill`].
     pub fn claim(&self) -> bool {
         let mut state = self.0.lock();
@@ -34,7 +39,7 @@ impl MergedFile {
         is_absent
     }
 
-    /// Keeps the outcome of a merge, unless the function was deduplicated meanwhile.
+    /// Keeps the outcome of a merge, unless the file was released meanwhile.
     pub fn fill(&self, merged: Option<MemoryFile>) {
         let mut state = self.0.lock();
         if matches!(*state, State::InProgress) {

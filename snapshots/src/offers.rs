@@ -18,7 +18,7 @@ impl FunctionSnapshot {
     /// Uploads the parts that the bucket lacks, for hosts that have the same base. It blocks.
     pub fn offer(&self, key: &str, revision: &str) -> Result<()> {
         let (record, _leases) = self.put_blobs(revision)?;
-        let base = self.base.id.to_string();
+        let base = self.footing.base.id.to_string();
         let store = &self.snapshots.store;
         store.offer((key, &variant(&base, revision)), &base, &record, true)?;
         Ok(())

@@ -14,7 +14,6 @@ use crate::rig::{Rig, Setup, require_root, wait_until};
 use crate::{package, processes};
 
 const REQUESTS: u32 = 20;
-const NUMPY: &str = "numpy==2.3.4";
 /// Each of the background functions imports three of these modules.
 const MODULES: [&str; 12] = [
     "base64",
@@ -34,7 +33,7 @@ const MODULES: [&str; 12] = [
 pub(super) fn capture(setup: &Setup) -> Result<Corpus> {
     require_root()?;
     let Rig { daemon, client, .. } = Rig::with_vms(setup, "")?;
-    let numpy = package::wheel(NUMPY, None)?;
+    let numpy = package::numpy()?;
     let mut capture = Capture {
         client,
         pid: daemon.pid(),
@@ -54,6 +53,8 @@ impl Capture {
     fn corpus(&mut self, numpy: &Path) -> Result<Corpus> {
         let host = self.client.host()?;
         self.deploy("small", include_str!("functions/small.py"), None, "")?;
+        // The first file is the booted base's. The started runtime's is the functions' parent.
+        self.next_file()?;
         let base = self.next_file()?.file_diff(&Pages::default())?;
         let small_file = self.next_file()?;
         let small = small_file.file_diff(&base)?;

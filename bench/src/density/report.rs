@@ -48,6 +48,12 @@ fn judge(results: &Results) -> Vec<Target> {
             if count >= 2000 { 1.5 } else { 3.0 },
         ));
     }
+    if count >= 200 {
+        let (tenth, all) = (&results.tenth, &results.all);
+        let more = mib(all.usage.memory()) - mib(tenth.usage.memory());
+        let each = more / f64::from(all.functions - tenth.functions);
+        targets.push(Target::at_most("MiB for one more, all counted", each, 0.7));
+    }
     for (what, [few, many]) in results.scalings() {
         for (work, among_many, among_few) in [
             ("dedup", &many.dedup_ms, &few.dedup_ms),

@@ -80,7 +80,10 @@ pub(crate) fn verdicts(targets: &[Target], is_emulated: bool) -> Option<Table> {
         let notes = [it.tracker.as_deref(), is_emulated.then_some("emulated")];
         vec![
             it.measure.clone(),
-            format!("{:.3}", it.ratio),
+            match it.interval {
+                Some([low, high]) => format!("{:.3} ({low:.2} to {high:.2})", it.ratio),
+                None => format!("{:.3}", it.ratio),
+            },
             bound,
             if it.met { "met" } else { MISSED }.to_owned(),
             Vec::from_iter(notes.into_iter().flatten()).join(", "),

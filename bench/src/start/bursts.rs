@@ -1,15 +1,20 @@
 //! Starts that are all needed at the same instant.
 
+use std::num::NonZeroU32;
+
 use anyhow::{Context, Result};
 use clap::value_parser;
 
+use super::plain::PlainRestore;
 use super::{Daemons, Mode};
 use crate::findings::{Chart, Findings};
 use crate::program::Program;
 use crate::rig::{Rig, Setup};
+use crate::target::Target;
 
-const MODES: [Mode; 5] = [
+const MODES: [Mode; 6] = [
     Mode::Boot,
+    Mode::Plain,
     Mode::Pooled,
     Mode::Clone,
     Mode::Warm,
@@ -22,6 +27,12 @@ pub(crate) struct Args {
     #[arg(long, value_name = "N", value_delimiter = ',')]
     #[arg(default_value = "1,10,100", value_parser = value_parser!(u16).range(1..=1000))]
     at_once: Vec<u16>,
+    /// Bursts of each mode and size [default: 15, or 1 if emulated or quick]
+    #[arg(long)]
+    samples: Option<NonZeroU32>,
+    /// Time only these modes
+    #[arg(long, value_delimiter = ',')]
+    mode: Vec<Mode>,
 }
 
 pub(crate) fn run(args: &Args, setup: &Setup) -> Result<Findings> {
@@ -29,10 +40,12 @@ pub(crate) fn run(args: &Args, setup: &Setup) -> Result<Findings> {
     let mut findings = Findings::on(&rig.host);
     // Each mode's daemon may use all of this room, as guests use a small part of what they reserve.
     let room = rig.room_for_instances()?;
-    let rounds = if rig.takes_few_samples() { 1 } else { 5 };
+    let usual_rounds = if rig.takes_few_samples() { 1 } else { 15 };
+    let rounds = args.samples.map_or(usual_rounds, NonZeroU32::get) as usize;
     let mut modes = MODES.to_vec();
+    modes.retain(|it| args.mode.is_empty() || args.mode.contains(it));
     if rig.host.emulated && setup.quick {
-        modes.remove(0);
+        modes.retain(|it| *it != Mode::Boot);
         findings.note("Left out: boots, which under emulation would take minutes.");
     }
     drop(rig);
@@ -46,20 +59,42 @@ pub(crate) fn run(args: &Args, setup: &Setup) -> Result<Findings> {
     let most = most.context("this host has room for none of those")?;
     let daemons = Daemons::start(setup, &program, &modes, u16::into(most))?;
     let mut chart = Chart::dots("bursts", "To each request's response", "ms");
-    let mut strays = 0;
+    let has_plain = daemons.modes.contains(&Mode::Plain);
+    let plain = has_plain.then(|| PlainRestore::of(&daemons.usual));
+    let (plain, mut strays) = (plain.transpose()?, 0);
     for count in counts.into_iter().map(usize::from) {
         eprintln!("  {count} at once");
+        // The slowest clone and plain restore of each round in which every request got a clone.
+        let (mut clones, mut restores) = (Vec::new(), Vec::new());
         // A small burst needs more turns to give as many samples.
         for _ in 0..rounds * 4usize.div_ceil(count) {
+            let mut slowest_restore = None;
             for &mode in &daemons.modes {
-                let times = daemons.subject(mode).burst(mode, count)?;
-                if mode == Mode::Boot {
+                let times = match (mode, &plain) {
+                    (Mode::Plain, Some(plain)) => {
+                        daemons.usual.end_instances()?;
+                        plain.burst(count)?.iter().map(|it| it.millis).collect()
+                    }
+                    _ => daemons.subject(mode).burst(mode, count)?,
+                };
+                let slowest = times.iter().copied().fold(0.0, f64::max);
+                match (mode, slowest_restore) {
                     // Booted guests share no memory, so end them to free it.
-                    daemons.subject(mode).end_instances()?;
+                    (Mode::Boot, _) => daemons.subject(mode).end_instances()?,
+                    (Mode::Plain, _) => slowest_restore = Some(slowest),
+                    (Mode::Clone, Some(restore)) if times.len() == count => {
+                        clones.push(slowest);
+                        restores.push(restore);
+                    }
+                    _ => {}
                 }
                 strays += count - times.len();
                 chart.add_batch(format!("{count} at once"), mode.label(), &times);
             }
+        }
+        if count > 1 && !clones.is_empty() {
+            let measure = format!("The slowest of {count} clones, to that of plain restores");
+            (findings.targets).push(Target::paired(measure, &clones, &restores, 0.8));
         }
     }
     if strays > 0 {

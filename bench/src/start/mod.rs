@@ -18,12 +18,11 @@ pub(crate) use self::subject::Subject;
 use crate::findings::{Chart, Findings};
 use crate::program::Program;
 use crate::rig::{Rig, Setup};
-use crate::stats::paired_ratio;
 use crate::target::{Bound, Target};
 
 #[derive(Debug, Default, clap::Args)]
 pub(crate) struct Args {
-    /// Samples of each mode [default: 100, or 7 if emulated; a fifth as many boots]
+    /// Samples of each mode [default: 100, or 15 if emulated; fewer boots]
     #[arg(long)]
     samples: Option<NonZeroU32>,
     /// Time only these modes
@@ -150,7 +149,7 @@ pub(crate) fn measure(args: &Args, setup: &Setup, program: &Program) -> Result<F
     let instances = args.crowd.map_or(1, NonZeroU32::get);
     let daemons = Daemons::start(setup, program, wanted, instances)?;
     let rig = &daemons.usual.rig;
-    let rounds = args.samples.map_or(rig.rounds(100, 7), NonZeroU32::get);
+    let rounds = args.samples.map_or(rig.rounds(100, 15), NonZeroU32::get);
     let boots = rig.rounds(20, 4).min(rounds);
     let has_plain = daemons.modes.contains(&Mode::Plain);
     let plain = has_plain.then(|| PlainRestore::of(&daemons.usual));
@@ -200,14 +199,17 @@ fn judge(rig: &Rig, samples: &[(Mode, Vec<Sample>)]) -> Findings {
         Some(Target::new(measure, ratio, Bound::AtLeast(at_least)))
     };
     let relative = |mode: Mode, to: Mode, at_most| {
-        let ratio = paired_ratio(&of(mode)?.samples, &of(to)?.samples);
+        let (left, right) = (&of(mode)?.samples, &of(to)?.samples);
         let measure = format!("A {}, to a {}", mode.label(), to.label());
-        Some(Target::at_most(measure, ratio, at_most))
+        Some(Target::paired(measure, left, right, at_most))
     };
     let targets = [
         speed_up(Mode::Clone, 10.0),
         speed_up(Mode::Pooled, 30.0),
+        relative(Mode::Clone, Mode::Plain, 0.8),
+        relative(Mode::Pooled, Mode::Plain, 0.25),
         relative(Mode::Pooled, Mode::NoSpare, 0.5),
+        relative(Mode::FunctionWake, Mode::Clone, 1.1),
         relative(Mode::InstanceWake, Mode::Clone, 1.5),
     ];
     findings.targets.extend(targets.into_iter().flatten());

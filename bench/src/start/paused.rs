@@ -10,11 +10,14 @@ use crate::client::parse_phases;
 use crate::daemon::configuration;
 use crate::findings::{Chart, Findings, Unavailable};
 use crate::rig::{Setup, require_root};
+use crate::target::Target;
 
-/// The numbers of pages to write: none, about a small Python instance's, and about its diff's.
-const CASES: [(u16, &str); 3] = [
+/// The numbers of pages to write: none; about a small Python instance's; at least its function's
+/// diff; and that diff with its runtime's, for a runtime that has no merged file.
+const CASES: [(u16, &str); 4] = [
     (0, "no pages"),
     (768, "3 MiB written"),
+    (1536, "6 MiB written"),
     (3072, "12 MiB written"),
 ];
 
@@ -41,6 +44,9 @@ pub(crate) fn run(setup: &Setup) -> Result<Findings> {
     if is_emulated {
         findings.note("This host is emulated, so these times say nothing of real hardware.");
     }
+    let millis = |case: usize| Vec::from_iter(cases[case].1.iter().map(|it| it.millis));
+    let measure = format!("A load with {}, to a bare load", CASES[2].1);
+    (findings.targets).push(Target::paired(measure, &millis(2), &millis(0), 1.2));
     findings.note(OWN);
     findings.add_charts([loads, phases]);
     Ok(findings)
@@ -51,7 +57,7 @@ fn measure(
     suffix: &str,
     spares: u8,
     is_emulated: &mut bool,
-) -> Result<[(String, Vec<Sample>); 3]> {
+) -> Result<[(String, Vec<Sample>); 4]> {
     let config = tempfile::NamedTempFile::new()?;
     let own = format!("spare_vmms = {spares}");
     let lines = setup.set.iter().chain([&own]).map(String::as_str);

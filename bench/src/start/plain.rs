@@ -9,10 +9,11 @@ use std::os::unix::fs::symlink;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::sync::{Barrier, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
-use fcfaas_network::Namespace;
+use fcfaas_network::{Link, Namespace};
 use fcfaas_protocol::{Decoder, GuestMessage, Hello, HostMessage, Invocation, VSOCK_PORT, encode};
 use rustix::process::Signal;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
@@ -25,7 +26,7 @@ use crate::client::Phases;
 use crate::processes::{ChildGuard, descendants};
 use crate::program::Program;
 use crate::stats::millis;
-use crate::threads::on_own_thread;
+use crate::threads::map_on_threads;
 
 /// The files in a clone's jail. The snapshot refers to the drives by these names.
 const FILES: [&str; 5] = ["firecracker", "loaded.state", "guest.mem", "root0", "code"];
@@ -66,25 +67,46 @@ impl<'a> PlainRestore<'a> {
     }
 
     pub fn sample(&self) -> Result<Sample> {
+        self.burst(1)?.pop().context("nothing was restored")
+    }
+
+    /// Restores `count` guests at once. They all run until the last has answered, as clones do.
+    pub fn burst(&self, count: usize) -> Result<Vec<Sample>> {
+        let places: Vec<_> = (0..count).map(|_| self.place()).collect::<Result<_>>()?;
+        let (program, zero) = (self.subject.program, OnceLock::new());
+        self.subject.rig.settle();
+        let (ready, done) = (Barrier::new(count), Barrier::new(count));
+        // Each enters its namespace on a thread of its own, which its Firecracker then inherits.
+        map_on_threads(count, &places, |(folder, namespace, _link)| {
+            let entered = File::open(namespace.path()).and_then(|it| {
+                Ok(move_into_link_name_space(
+                    it.as_fd(),
+                    Some(LinkNameSpaceType::Network),
+                )?)
+            });
+            ready.wait();
+            let zero = *zero.get_or_init(Instant::now);
+            let restored = entered
+                .map_err(Into::into)
+                .and_then(|()| restore(folder.path(), program, zero));
+            done.wait();
+            restored.map(|(phases, _vmm)| Sample::of(phases))
+        })
+    }
+
+    fn place(&self) -> Result<(TempDir, Namespace, Link)> {
         let folder = TempDir::with_prefix("fcfaas-bench-")?;
         for (name, file) in FILES.iter().zip(&self.files) {
             let open = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
             symlink(open, folder.path().join(name))?;
         }
-        let (namespace, _link) = Namespace::for_vmm()?;
-        let (namespace, program) = (File::open(namespace.path())?, self.subject.program);
-        self.subject.rig.settle();
-        // Enter the namespace on a separate thread, so that no other thread is affected.
-        let phases = on_own_thread(|| {
-            move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))?;
-            restore(folder.path(), program)
-        });
-        Ok(Sample::of(phases?))
+        let (namespace, link) = Namespace::for_vmm()?;
+        Ok((folder, namespace, link))
     }
 }
 
-fn restore(folder: &Path, program: &Program) -> Result<Phases> {
-    let (mut phases, mut last_ended) = (Phases::new(), Instant::now());
+fn restore(folder: &Path, program: &Program, began: Instant) -> Result<(Phases, ChildGuard)> {
+    let (mut phases, mut last_ended) = (Phases::new(), began);
     let mut ended = |phase: &str| {
         let began = std::mem::replace(&mut last_ended, Instant::now());
         phases.insert(phase.to_owned(), millis(last_ended - began));
@@ -123,7 +145,7 @@ fn restore(folder: &Path, program: &Program) -> Result<Phases> {
         .entry("guest".to_owned())
         .and_modify(|it| *it -= handler_ms);
     phases.insert("handler".to_owned(), handler_ms);
-    Ok(phases)
+    Ok((phases, vmm))
 }
 
 /// Sends `request`, and returns the first line of the reply. The rest may be discarded.

@@ -9,7 +9,7 @@ pub(super) struct Entry {
     pub when_quick: Option<&'static str>,
 }
 
-pub(super) const PLAN: [Entry; 17] = [
+pub(super) const PLAN: [Entry; 18] = [
     Entry {
         name: "start",
         title: "Starts",
@@ -19,7 +19,7 @@ pub(super) const PLAN: [Entry; 17] = [
     Entry {
         name: "bursts",
         title: "Starts at once",
-        method: "Requests that are all due at one instant, and each need an instance. Latency counts from that instant.",
+        method: "Requests that are all due at one instant, and each need an instance. Latency counts from that instant. Plain restores all begin at that instant too.",
         when_quick: Some("--at-once 1,10"),
     },
     Entry {
@@ -39,6 +39,12 @@ pub(super) const PLAN: [Entry; 17] = [
         title: "Snapshots and deduplication",
         method: "Memory is the kernel's account of the daemon, its VMMs and its tmpfs. Plain clones are the same instances, left running. KSM is what those would take if every equal page of guest memory were held once: it is computed from their pages, and the best that KSM could reach.",
         when_quick: Some(""),
+    },
+    Entry {
+        name: "sizes",
+        title: "The sizes of snapshots",
+        method: "Python functions of one tenant are deployed in turn and left idle. Sizes are the daemon's own: a function's diff on its started runtime, its patches with its share of the pages that others use too, and what it added to the total.",
+        when_quick: None,
     },
     Entry {
         name: "density",

@@ -4,6 +4,7 @@ mod preconnect;
 mod program;
 mod rehearsal;
 mod sharing;
+mod started_runtime;
 
 use std::time::Instant;
 
@@ -15,6 +16,7 @@ use fcfaas_protocol::{
 use self::preconnect::Preconnect;
 use self::program::{Init, Program};
 use self::sharing::Shared;
+pub(crate) use self::started_runtime::StartedRuntime;
 use crate::error::{Result, Step};
 use crate::failure::Failure;
 use crate::network::Network;
@@ -57,21 +59,26 @@ pub(crate) struct Function {
 
 impl Function {
     /// Runs init and the warm-up, takes the checkpoint, and tells the host how it went.
-    pub fn load(spec: FunctionSpec, layout: &Layout, waiter: &mut Waiter) -> Result<Option<Self>> {
-        let mut context = Context {
-            network: Network::create(spec.has_network, layout)?,
-            layout: layout.clone(),
-            answers: RecordedAnswers::default(),
-            spec,
+    pub fn load(
+        spec: FunctionSpec,
+        layout: &Layout,
+        runtime: Option<StartedRuntime>,
+        waiter: &mut Waiter,
+    ) -> Result<Option<Self>> {
+        let (mut context, waiting) = match runtime {
+            Some(runtime) => runtime
+                .assign(spec)
+                .map(|(context, it)| (context, Some(it)))?,
+            None => (Context::new(spec, layout)?, None),
         };
         let known = (context.spec.sharing.as_ref()).and_then(|it| it.obstacle.as_ref());
         if known.is_some_and(|it| it.kind == ObstacleKind::Opaque) {
             context.use_image_entry_point();
         }
-        let mut shared = sharing::load(&mut context, waiter)?;
+        let mut shared = sharing::load(&mut context, waiting, waiter)?;
         // The managed launcher may not suit an image's interpreter, so try the image's own client.
         if shared.is_err() && context.use_image_entry_point() {
-            shared = sharing::load(&mut context, waiter)?;
+            shared = sharing::load(&mut context, None, waiter)?;
         }
         let Shared { program, loaded } = match shared {
             Ok(shared) => shared,
@@ -306,7 +313,7 @@ impl Function {
         // them.
         let _remains = self.end_program(waiter)?;
         self.context.spec.sharing.clone_from(&self.loaded.sharing);
-        let shared = sharing::load(&mut self.context, waiter)?;
+        let shared = sharing::load(&mut self.context, None, waiter)?;
         Ok(shared.map(|it| (self.program, self.loaded) = (it.program, it.loaded)))
     }
 
@@ -361,6 +368,15 @@ impl Function {
 }
 
 impl Context {
+    fn new(spec: FunctionSpec, layout: &Layout) -> Result<Self> {
+        Ok(Self {
+            network: Network::create(spec.has_network, layout)?,
+            layout: layout.clone(),
+            answers: RecordedAnswers::default(),
+            spec,
+        })
+    }
+
     /// Makes an image run its own entry point, not a managed launcher. False if it already does.
     fn use_image_entry_point(&mut self) -> bool {
         let image = self.spec.container.as_mut();

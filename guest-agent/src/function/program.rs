@@ -88,7 +88,7 @@ impl Program {
             Ok(sandbox) => sandbox,
             Err(failure) => return Ok(Err(failure.to_json(None))),
         };
-        let mut program = Self {
+        let program = Self {
             api,
             isolation: None,
             sandbox,
@@ -102,9 +102,31 @@ impl Program {
             freeze_at: Some(Instant::now()),
             has_idle_output: false,
         };
-        match program.wait_for_init(spec, waiter)? {
-            Ok(()) => Ok(Ok(program)),
-            Err(error) => program.end(waiter).map(|()| Err(error)),
+        program.run_init(spec, waiter)
+    }
+
+    /// Like [`Self::start`], for a launcher that awaits its function. The launcher is replaced if
+    /// it could differ from one that was started for the function.
+    pub fn take_on(
+        mut self,
+        context: &Context,
+        order: &LauncherOrder,
+        waiter: &mut Waiter,
+    ) -> Init<Self> {
+        let (spec, key_store) = (&context.spec, &waiter.channel.credentials);
+        if !(self.sandbox).furnish(spec, &context.layout, key_store, order)? {
+            self.end(waiter)?;
+            return Self::start(context, order, waiter);
+        }
+        self.thaw(spec.init_timeout, waiter)?;
+        self.api.restore();
+        self.run_init(spec, waiter)
+    }
+
+    fn run_init(mut self, spec: &FunctionSpec, waiter: &mut Waiter) -> Init<Self> {
+        match self.wait_for_init(spec, waiter)? {
+            Ok(()) => Ok(Ok(self)),
+            Err(error) => self.end(waiter).map(|()| Err(error)),
         }
     }
 

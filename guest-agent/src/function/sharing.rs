@@ -14,6 +14,7 @@ use fcfaas_protocol::{
 use fcfaas_rewind::Tracker;
 
 use super::program::{Init, Program};
+use super::started_runtime::WaitingProgram;
 use super::{Context, rehearsal};
 use crate::error::Result;
 use crate::network::Network;
@@ -52,6 +53,8 @@ enum Run {
 struct Search<'a> {
     context: &'a mut Context,
     waiter: &'a mut Waiter,
+    /// A started runtime, for the first run.
+    waiting: Option<WaitingProgram>,
     tracker: Tracker,
     loaded: Loaded,
     sharing: Sharing,
@@ -62,7 +65,11 @@ struct Search<'a> {
 }
 
 /// Runs init, and leaves the program ready for a snapshot.
-pub(super) fn load(context: &mut Context, waiter: &mut Waiter) -> Init<Shared> {
+pub(super) fn load(
+    context: &mut Context,
+    waiting: Option<WaitingProgram>,
+    waiter: &mut Waiter,
+) -> Init<Shared> {
     let (tracker, traffic) = (Tracker::best(), context.network.traffic()?);
     let known = context.spec.sharing.clone();
     let mut search = Search {
@@ -83,6 +90,7 @@ pub(super) fn load(context: &mut Context, waiter: &mut Waiter) -> Init<Shared> {
         whole_init: Duration::ZERO,
         context,
         waiter,
+        waiting,
         tracker,
     };
     let program = match search.run()? {
@@ -169,8 +177,13 @@ impl Search<'_> {
             true => LauncherOrder::Watch { until, prepares },
             false => LauncherOrder::Unshared,
         };
-        let started = Instant::now();
-        let mut program = match Program::start(self.context, &order, self.waiter)? {
+        let (started, program) = (Instant::now(), self.waiting.take());
+        let head_start = program.as_ref().map_or(Duration::ZERO, |it| it.took);
+        let program = match program {
+            Some(waiting) => waiting.program.take_on(self.context, &order, self.waiter)?,
+            None => Program::start(self.context, &order, self.waiter)?,
+        };
+        let mut program = match program {
             Ok(program) => program,
             Err(error) if prepares && rehearsal::may_have_caused(&self.context.spec, &error) => {
                 self.warn_of_no_rehearsal("init then runs out of memory");
@@ -180,7 +193,7 @@ impl Search<'_> {
         };
         self.loaded.warmups = 0;
         if program.api.is_waiting() {
-            self.whole_init = started.elapsed();
+            self.whole_init = head_start + started.elapsed();
             // Init may have ended without reaching the point, as one run can differ from another.
             if let SharedInit::Until(_) = self.sharing.shared {
                 self.sharing = Sharing {

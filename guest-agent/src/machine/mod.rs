@@ -5,6 +5,7 @@ mod drives;
 mod entropy;
 mod filesystem;
 mod preload;
+mod ram;
 mod scrub;
 
 use std::fs::File;
@@ -18,6 +19,7 @@ use rustix::time::{ClockId, clock_settime};
 use crate::error::{Result, Step};
 use crate::platform::{Layout, Platform};
 use channel::Listener;
+use ram::Ram;
 
 /// The clock is not set back if it leads the host's by less than this, the message's own delay.
 const CLOCK_MESSAGE_DELAY: Duration = Duration::from_millis(10);
@@ -28,6 +30,7 @@ pub struct Machine {
     layout: Layout,
     listener: Listener,
     random: File,
+    ram: Option<Ram>,
 }
 
 impl Machine {
@@ -52,6 +55,7 @@ impl Machine {
         Ok(Self {
             listener: Listener::open().step("open the channel")?,
             random: File::open("/dev/urandom").step("open /dev/urandom")?,
+            ram: Ram::open().ok(),
             layout,
         })
     }
@@ -80,6 +84,10 @@ impl Platform for Machine {
 
     fn scrub(&mut self, bytes: u64) -> io::Result<()> {
         scrub::freed_memory(bytes)
+    }
+
+    fn touch(&self, page: u32) {
+        self.ram.iter().for_each(|ram| ram.touch(page));
     }
 
     fn attach_code(&mut self) -> io::Result<()> {

@@ -7,7 +7,7 @@ use std::os::fd::RawFd;
 use std::time::SystemTime;
 
 use fcfaas_protocol::network::{API_PORT, GATEWAY};
-use fcfaas_protocol::{FunctionSpec, Runtime};
+use fcfaas_protocol::{FunctionSpec, Runtime, is_read_at_start};
 use zeroize::Zeroizing;
 
 use super::mounts::launchers_folder;
@@ -16,6 +16,10 @@ use crate::error::{Result, Step};
 use crate::{calendar, credentials, runtime_api};
 
 type Variables = Vec<(&'static str, String)>;
+
+/// The room for the variables that come with a function. A function's own may take 4 KiB.
+pub(super) const ROOM_BYTES: usize = 8 << 10;
+const ROOM_PREFIX: &str = "_FCFAAS_ROOM=";
 
 const COMMON_DEFAULTS: &[(&str, &str)] = &[
     ("TZ", ":UTC"),
@@ -57,6 +61,8 @@ pub(crate) enum LauncherOrder {
     },
     /// Just run init, since nothing will be shared.
     Unshared,
+    /// Start without a function, and wait to be restored. The real order comes with the function.
+    AwaitFunction,
 }
 
 /// Whether the role's keys are in variables. Under SnapStart they are not, as on Lambda.
@@ -89,15 +95,52 @@ pub(super) fn for_function(
     key_store: &KeyStore,
     launcher: Option<(RawFd, &LauncherOrder)>,
 ) -> Result<Vec<Zeroizing<Vec<u8>>>> {
-    let mut all = plain_variables(spec, !key_store.is_empty())?;
-    if let Some((status, order)) = launcher {
-        instruct_launcher(spec, status, order, &mut all);
-    }
-    let joined = all.iter().map(|(name, value)| format!("{name}={value}"));
+    let all = with_instructions(spec, key_store, launcher)?.into_iter();
+    let joined = all.map(|(name, value)| format!("{name}={value}"));
     let has_keys = launcher.is_none() && has_key_variables(spec);
     let keys = key_store.variables().filter(|_| has_keys);
     let variables = joined.map(|it| Zeroizing::new(it.into_bytes()));
     Ok(variables.chain(keys).collect())
+}
+
+/// The variables for a launcher that awaits its function. The last is room for the others.
+pub(super) fn early(spec: &FunctionSpec, status: RawFd) -> Result<Vec<Zeroizing<Vec<u8>>>> {
+    let launcher = Some((status, &LauncherOrder::AwaitFunction));
+    let all = with_instructions(spec, &KeyStore::default(), launcher)?.into_iter();
+    let early = all.filter(|(name, _)| is_read_at_start(name));
+    let joined = early.map(|(name, value)| format!("{name}={value}"));
+    let variables = joined.chain(filler(ROOM_BYTES));
+    Ok(variables.map(|it| it.into_bytes().into()).collect())
+}
+
+/// The variables that [`early`] leaves out, as the bytes for its room. `None` if they do not fit.
+pub(super) fn late(
+    spec: &FunctionSpec,
+    key_store: &KeyStore,
+    launcher: (RawFd, &LauncherOrder),
+) -> Result<Option<String>> {
+    let all = with_instructions(spec, key_store, Some(launcher))?.into_iter();
+    let late = all.filter(|(name, _)| !is_read_at_start(name));
+    let late: String = late.map(|(name, it)| format!("{name}={it}\0")).collect();
+    Ok(filler(ROOM_BYTES.saturating_sub(late.len())).map(|filler| late + &filler + "\0"))
+}
+
+/// A variable that takes `bytes` with its final NUL.
+fn filler(bytes: usize) -> Option<String> {
+    let dots = bytes.checked_sub(ROOM_PREFIX.len() + 1)?;
+    Some(ROOM_PREFIX.to_owned() + &".".repeat(dots))
+}
+
+fn with_instructions(
+    spec: &FunctionSpec,
+    key_store: &KeyStore,
+    launcher: Option<(RawFd, &LauncherOrder)>,
+) -> Result<BTreeMap<String, String>> {
+    let mut all = plain_variables(spec, !key_store.is_empty())?;
+    if let Some((status, order)) = launcher {
+        instruct_launcher(spec, status, order, &mut all);
+    }
+    Ok(all)
 }
 
 /// Adds the launcher's own variables, which it removes before the function's code can see them.
@@ -114,6 +157,7 @@ fn instruct_launcher(
             format!("{status} {word}{}", String::from_iter(point))
         }
         LauncherOrder::Unshared => format!("{status} unshared"),
+        LauncherOrder::AwaitFunction => String::new(),
     };
     variables.insert("_FCFAAS_LAUNCH".to_owned(), order);
     let folder = launchers_folder(spec);

@@ -6,6 +6,7 @@
 mod cgroup;
 mod command;
 mod environment;
+mod furnishing;
 mod jvm;
 mod lanes;
 mod memory;
@@ -15,7 +16,7 @@ mod processes;
 
 use std::fs::File;
 use std::io::{self, PipeWriter};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, ExitStatus};
@@ -32,6 +33,7 @@ use self::memory::MemoryLimit;
 pub(crate) use self::processes::anonymous_kib;
 use self::processes::{signal_all, thread_states};
 use crate::channel::Channel;
+use crate::credentials::KeyStore;
 use crate::draws::{self, Draws};
 use crate::error::{self, Error, Result, Step};
 use crate::failure::Failure;
@@ -50,6 +52,8 @@ pub(crate) struct Sandbox {
     pub memory: MemoryLimit,
     pub draws: Draws,
     function: Child,
+    /// The number of a managed launcher's descriptor for its status file.
+    status: Option<RawFd>,
     /// The processes that [`Self::stop`] stopped.
     stopped: Vec<Pid>,
     cgroup: Cgroup,
@@ -112,7 +116,11 @@ impl Sandbox {
         let namespace = PidNamespace::start(channel).step("start the reaper")?;
 
         let order = (launcher.as_ref()).map(|(status, order)| (status.as_raw_fd(), *order));
-        let mut variables = environment::for_function(spec, &channel.credentials, order)?;
+        let status_number = order.map(|(status, _)| status);
+        let mut variables = match order {
+            Some((status, LauncherOrder::AwaitFunction)) => environment::early(spec, status)?,
+            _ => environment::for_function(spec, &channel.credentials, order)?,
+        };
         variables.extend(lanes::variable(layout));
         let hook = order.map(|(_, order)| draws::Hook::new(*order != LauncherOrder::Unshared));
         let hook = hook.transpose().step("watch the random devices")?;
@@ -171,10 +179,30 @@ impl Sandbox {
             memory,
             draws: draws.unwrap_or_default(),
             stopped: Vec::new(),
+            status: status_number,
             function,
             cgroup,
             _namespace: namespace,
         }))
+    }
+
+    /// Gives a launcher that awaits its function the code and the variables. Returns false, and
+    /// changes nothing, if the function needs a launcher of its own.
+    pub fn furnish(
+        &self,
+        spec: &FunctionSpec,
+        layout: &Layout,
+        key_store: &KeyStore,
+        order: &LauncherOrder,
+    ) -> Result<bool> {
+        let late = (self.status).map(|status| environment::late(spec, key_store, (status, order)));
+        let late = late.transpose()?.flatten();
+        let Some(variables) = late.filter(|_| !furnishing::has_libraries(&layout.code)) else {
+            return Ok(false);
+        };
+        furnishing::mount_code(self.pid(), &layout.code)?;
+        furnishing::write_variables(self.pid(), &variables).step("pass the variables")?;
+        Ok(true)
     }
 
     pub fn pid(&self) -> u32 {

@@ -15,6 +15,12 @@ use crate::platform::Layout;
 
 pub(super) const INERT: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 
+/// The folders of the code, and where they appear below the sandbox's root.
+pub(super) const CODE_MOUNTS: [(&str, &str); 2] = [
+    (code_folder::TASK, "var/task"),
+    (code_folder::LAYERS, "opt"),
+];
+
 /// Where a managed runtime finds its launcher. An image has a `/var/runtime` of its own.
 pub(super) fn launchers_folder(spec: &FunctionSpec) -> &'static str {
     match spec.container {
@@ -31,7 +37,7 @@ pub(super) fn build(layout: &Layout, spec: &FunctionSpec) -> Result<()> {
 
     match spec.container {
         Some(_) => enter_container_image(&layout.code)?,
-        None => enter_root_image(layout)?,
+        None => enter_root_image(layout, !spec.is_anonymous())?,
     }
     // Read-only, or the function could write its own code and reset its page tracking.
     let flags = INERT | MountFlags::NOEXEC | MountFlags::RDONLY;
@@ -60,14 +66,11 @@ pub(super) fn enter_working_dir(path: &str) -> io::Result<()> {
     Ok(fchdir(openat2(CWD, path, flags, Mode::empty(), resolve)?)?)
 }
 
-fn enter_root_image(layout: &Layout) -> Result<()> {
+fn enter_root_image(layout: &Layout, has_code: bool) -> Result<()> {
     bind_read_only(&layout.root, &layout.root).step("mount the root image")?;
     chdir(&layout.root).step("enter the root image")?;
     bind_read_only(&layout.launchers, "var/runtime".as_ref()).step("mount the launchers")?;
-    for (folder, target) in [
-        (code_folder::TASK, "var/task"),
-        (code_folder::LAYERS, "opt"),
-    ] {
+    for (folder, target) in CODE_MOUNTS.into_iter().filter(|_| has_code) {
         let source = layout.code.join(folder);
         require_folder(&source)?;
         bind_read_only(&source, target.as_ref()).step("mount the code")?;
@@ -102,7 +105,7 @@ fn enter_container_image(code: &Path) -> Result<()> {
 }
 
 /// Refuses a link, which a mount would follow anywhere. The code is read-only, so there is no race.
-fn require_folder(path: &Path) -> Result<()> {
+pub(super) fn require_folder(path: &Path) -> Result<()> {
     if path.symlink_metadata().is_ok_and(|found| found.is_dir()) {
         return Ok(());
     }

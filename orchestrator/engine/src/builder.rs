@@ -1,4 +1,4 @@
-//! Makes snapshots: boots bases, and runs functions' inits in clones of them.
+//! Makes snapshots: boots bases, starts runtimes in clones of them, and runs functions' inits.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -6,8 +6,13 @@ use std::sync::{Arc, Weak};
 use fcfaas_memory::budget::Reservation;
 use fcfaas_model::catalog::Shape;
 use fcfaas_model::{Context, Error, Result};
+use fcfaas_protocol::FunctionSpec;
 use fcfaas_rootfs::Root;
-use fcfaas_snapshots::{Base, FunctionSnapshot, Holder, Initialised, SnapshotRecord, Snapshots};
+use fcfaas_snapshots::{
+    Base, Footing, FunctionSnapshot, Holder, Initialised, RuntimeSnapshot, SnapshotRecord,
+    Snapshots,
+};
+use fcfaas_store::Digest;
 use fcfaas_vmm::backend::{GuestSpec, Restore};
 use fcfaas_vmm::background::blocking;
 use fcfaas_vmm::phases::{self, Phase};
@@ -17,7 +22,7 @@ use crate::guest::Guest;
 use crate::launcher::{Booted, Launcher, Timings, log_step, new_instance_id};
 use crate::logs::FunctionLog;
 use crate::network::WorkloadNetwork;
-use crate::program::Program;
+use crate::program::{Program, Spec};
 use crate::workload::Workload;
 
 /// Roughly the memory that a boot uses and frees: the initramfs twice, and the kernel's init code.
@@ -26,10 +31,14 @@ const FREED_BY_BOOT_BYTES: u64 = 32 << 20;
 /// Locked while its base is read or booted, so that only one caller does the work.
 type BaseSlot = Arc<tokio::sync::Mutex<Weak<Base>>>;
 
+/// Locked while a tenant's runtime is started, for the same reason.
+type RuntimeTurn = tokio::sync::Mutex<()>;
+
 pub struct SnapshotBuilder {
     launcher: Arc<Launcher>,
     snapshots: Arc<Snapshots>,
     bases: Mutex<HashMap<String, BaseSlot>>,
+    runtime_turns: Mutex<HashMap<(String, Digest), Weak<RuntimeTurn>>>,
     /// Keeps the most recently loaded base in memory, even while no snapshot uses it.
     latest_base: Mutex<Option<Arc<Base>>>,
 }
@@ -40,11 +49,12 @@ impl SnapshotBuilder {
             launcher,
             snapshots,
             bases: Mutex::default(),
+            runtime_turns: Mutex::default(),
             latest_base: Mutex::default(),
         }
     }
 
-    /// Runs the program's init in a clone of its base, and saves the result.
+    /// Runs the program's init in a clone of its footing, and saves the result.
     pub async fn build(
         &self,
         tenant: &str,
@@ -57,19 +67,20 @@ impl SnapshotBuilder {
         }
         program.guest_spec.reservation = Some(reservation.clone());
         let id = new_instance_id();
-        let (base, booted) = self.initialise_on_base(&id, &program, network).await?;
+        let footing = self.footing(tenant, &program).await?;
+        let booted = self.initialise_on(&footing, &id, &program, network).await?;
         let (mut guest, loaded, timings) = (booted.guest, booted.loaded, booted.timings);
         let (written, guest_spec) = (guest.private_bytes().await, program.guest_spec);
         guest.scrub(written)?;
         guest.park_disconnected().await?;
         // Room for a copy of the guest's pages, which the scrub may have doubled, and for the merge.
-        let copy = guest.private_bytes().await + base.memory.written_bytes();
+        let copy = guest.private_bytes().await + footing.merged_bytes();
         let _room = reservation.budget().reserve(copy).await?;
         let saved = guest.save_parked().await?;
         guest.end().await;
 
         let initialised = Initialised {
-            base,
+            footing,
             guest_spec,
             loaded,
             saved,
@@ -105,16 +116,86 @@ impl SnapshotBuilder {
         id: &str,
         program: &Program,
         network: &WorkloadNetwork,
-    ) -> Result<(Arc<Base>, Booted)> {
+    ) -> Result<Booted> {
         let guest_spec = &program.guest_spec;
         let base = self.base(guest_spec.shape, &guest_spec.roots).await?;
-        let mut guest = self.clone_base(id, &base, guest_spec, &network.log).await?;
-        guest.machine.process().keep(Box::new(base.clone()));
-        let booted = self
-            .launcher
-            .initialise(guest, base.boot, id, program, network)
+        (self.initialise_on(&Footing::of(base), id, program, network)).await
+    }
+
+    async fn initialise_on(
+        &self,
+        footing: &Footing,
+        id: &str,
+        program: &Program,
+        network: &WorkloadNetwork,
+    ) -> Result<Booted> {
+        let kept = footing.clone();
+        let from = blocking(move || kept.restore()).await?;
+        let mut guest = self
+            .clone_empty(id, from, &program.guest_spec, &network.log)
             .await?;
-        Ok((base, booted))
+        guest.machine.process().keep(Box::new(footing.clone()));
+        let boot = footing.base.boot;
+        (self.launcher.initialise(guest, boot, id, program, network)).await
+    }
+
+    /// The base, and on it the tenant's started runtime if the program can use one.
+    async fn footing(&self, tenant: &str, program: &Program) -> Result<Footing> {
+        let GuestSpec { shape, roots, .. } = &program.guest_spec;
+        let base = self.base(*shape, roots).await?;
+        let spec = match &program.spec {
+            // An operator's image may run code at its start that reads any variable.
+            Spec::Function(spec) if roots.iter().all(|it| !it.is_own) => spec.anonymous(),
+            _ => None,
+        };
+        let Some(spec) = spec else {
+            return Ok(Footing::of(base));
+        };
+        let key = Digest::of(&serde_json::to_vec(&(base.id, &spec)).map_err(Error::host)?);
+        let turn = self.runtime_turn(tenant, key);
+        let _turn = turn.lock().await;
+        let runtime = match self.snapshots.runtime(tenant, key) {
+            Some(runtime) => runtime,
+            None => {
+                let guest_spec = self.launcher.empty_guest(*shape, roots.clone())?;
+                let started = self.start_runtime(tenant, key, &base, guest_spec, spec);
+                started
+                    .await
+                    .context("cannot build the runtime's snapshot")?
+            }
+        };
+        let runtime = Some(runtime);
+        Ok(Footing { base, runtime })
+    }
+
+    fn runtime_turn(&self, tenant: &str, key: Digest) -> Arc<RuntimeTurn> {
+        let mut turns = self.runtime_turns.lock();
+        turns.retain(|_, turn| turn.strong_count() > 0);
+        let slot = turns.entry((tenant.to_owned(), key)).or_default();
+        let turn = slot.upgrade().unwrap_or_default();
+        *slot = Arc::downgrade(&turn);
+        turn
+    }
+
+    async fn start_runtime(
+        &self,
+        tenant: &str,
+        key: Digest,
+        base: &Arc<Base>,
+        guest_spec: GuestSpec,
+        spec: FunctionSpec,
+    ) -> Result<Arc<RuntimeSnapshot>> {
+        let (id, log) = (new_instance_id(), FunctionLog::default());
+        let mut guest = self
+            .clone_empty(&id, base.restore(), &guest_spec, &log)
+            .await?;
+        guest.start_runtime(spec).await?;
+        guest.scrub(guest.private_bytes().await)?;
+        let saved = guest.save().await?;
+        guest.end().await;
+        let (snapshots, tenant) = (self.snapshots.clone(), tenant.to_owned());
+        let ground = (base.clone(), guest_spec.roots);
+        blocking(move || snapshots.keep_runtime(&tenant, key, ground, saved)).await
     }
 
     async fn base_of(&self, workload: &Workload) -> Result<(Arc<Base>, Vec<Arc<Root>>)> {
@@ -180,7 +261,9 @@ impl SnapshotBuilder {
             return Ok(None);
         };
         let (id, log) = (new_instance_id(), FunctionLog::default());
-        let trial = self.clone_base(&id, &stored.base, guest_spec, &log).await?;
+        let trial = self
+            .clone_empty(&id, stored.base.restore(), guest_spec, &log)
+            .await?;
         trial.end().await;
         let snapshots = self.snapshots.clone();
         Ok(Some(match holder {
@@ -190,14 +273,13 @@ impl SnapshotBuilder {
     }
 
     /// Starts a guest that has no function yet, and waits for its agent to answer.
-    async fn clone_base(
+    async fn clone_empty(
         &self,
         id: &str,
-        base: &Base,
+        from: Restore,
         guest_spec: &GuestSpec,
         log: &FunctionLog,
     ) -> Result<Guest> {
-        let from = Restore::plain(base.memory.clone(), base.device_state.clone());
         let machine = self.launcher.backend.load(id, guest_spec, from).await?;
         let mut guest = Guest::resume(machine, log.writer(id)).await?;
         guest.welcome().await?;

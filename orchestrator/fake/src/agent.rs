@@ -43,7 +43,7 @@ impl Agent {
         match frame.message {
             HostMessage::Hello(_) => self.send(GuestMessage::Welcome, "").await,
             HostMessage::Park => self.send(GuestMessage::Parked, "").await,
-            HostMessage::FinishInit => self.settle(false).await,
+            HostMessage::FinishInit | HostMessage::StartRuntime(_) => self.settle(false).await,
             HostMessage::Rewind => self.settle(true).await,
             HostMessage::Workflow(Order::Load(_)) => self.finish_load().await,
             HostMessage::Load(spec) => {

@@ -9,6 +9,7 @@
 mod agent;
 mod memory;
 
+use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -72,6 +73,10 @@ impl Backend for FakeBackend {
         HELD_BYTES
     }
 
+    fn open_root(&self, _: &Root) -> Result<File> {
+        Ok(File::open("/dev/null")?)
+    }
+
     async fn boot(&self, _: &str, guest_spec: &GuestSpec) -> Result<Started> {
         let mut machine = FakeMachine::new(&self.0, guest_spec, 0)?;
         let channel = machine.resume().await?.context("no channel")?;
@@ -84,7 +89,7 @@ impl Backend for FakeBackend {
         guest_spec: &GuestSpec,
         from: Restore,
     ) -> Result<Box<dyn Machine>> {
-        from.filling.await?;
+        from.filling.layers.await?;
         sleep(LOAD_TIME).await;
         let count = u64::from_le_bytes(from.device_state.try_into().ok().context("a bad state")?);
         Ok(FakeMachine::new(&self.0, guest_spec, count)?)
@@ -201,6 +206,7 @@ impl Images for FakeImages {
             id: runtime.to_string(),
             image,
             tree,
+            is_own: false,
         })
     }
 

@@ -31,9 +31,8 @@ pub fn run(config: &Config, page_counts: &[u16], samples: u32) -> Result<()> {
         let memory = MemoryFile::new(&host.scratch, guest_spec.shape.ram_bytes(), &saved.pages);
         let memory = Arc::new(memory?);
         for &count in (0..samples).flat_map(|_| page_counts) {
-            let filling = Filling::of(scattered(count));
             let from = Restore {
-                filling: Box::pin(async { Ok(filling) }),
+                filling: Filling::of(vec![scattered(count)]),
                 ..Restore::plain(memory.clone(), saved.device_state.clone())
             };
             tokio::time::sleep(REST).await;

@@ -22,6 +22,7 @@ pub(super) const REQUIRED: Needs = &[
 
 pub(super) const ADVISED: Needs = &[
     ("MEM_SOFT_DIRTY", "quick rewinds"),
+    ("PROC_KCORE", "quick pooled clones"),
     ("KVM_GUEST", "a steady clock"),
     ("SMP", "more than one vCPU"),
     ("PVH VIRTIO_CONSOLE", "QEMU"),

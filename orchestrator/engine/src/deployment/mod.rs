@@ -133,6 +133,10 @@ impl Deployment {
         self.factory.launcher.backend.kind()
     }
 
+    pub fn uses_kvm(&self) -> bool {
+        self.factory.launcher.backend.uses_kvm()
+    }
+
     /// Whether its instances are clones of a snapshot, which pools and deduplication need.
     pub fn is_cloned(&self) -> bool {
         self.factory.launcher.clones_functions()
@@ -183,7 +187,7 @@ impl Deployment {
         }
         let booted = match launcher.start_from {
             StartFrom::Nothing => launcher.boot(id, &program, network).await?,
-            _ => builder.initialise_on_base(id, &program, network).await?.1,
+            _ => builder.initialise_on_base(id, &program, network).await?,
         };
         self.first_load.get_or_init(|| booted.loaded.clone());
         Ok(booted)
@@ -251,7 +255,7 @@ impl Deployment {
         }
     }
 
-    /// The size of the snapshot's diff on its base, and the bytes used to hold the snapshot.
+    /// The size of the snapshot's diff, and the bytes used to hold the snapshot.
     pub fn snapshot_bytes(&self) -> (u64, u64) {
         match (self.snapshot(), self.stored_snapshot()) {
             (Some(held), _) => (held.diff_bytes(), held.stored_bytes()),

@@ -12,6 +12,17 @@ use crate::network::InstanceNetwork;
 use crate::program::Spec;
 
 impl Guest {
+    /// Starts a runtime that waits for its function. `spec` must be anonymous.
+    pub async fn start_runtime(&mut self, spec: FunctionSpec) -> Result<()> {
+        let limit = self.patience() + spec.init_timeout;
+        (self.channel).queue(&HostMessage::StartRuntime(Box::new(spec)))?;
+        self.wait("start the runtime", limit, |frame| match frame.message {
+            GuestMessage::Status(Status::Ready(None)) => Ok(Some(())),
+            other => Err(other),
+        })
+        .await
+    }
+
     /// Runs init and the warm-up. The error is [`InitFailed`] if they fail.
     pub async fn load(&mut self, spec: Spec, network: InstanceNetwork) -> Result<Loaded> {
         let mut limit = self.patience();

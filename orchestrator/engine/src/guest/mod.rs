@@ -20,7 +20,7 @@ use fcfaas_model::text::brief;
 use fcfaas_model::{Context, Error, Result, ensure, host_error};
 use fcfaas_protocol::workflow::{MAX_CALLS, Report};
 use fcfaas_protocol::{Frame, GuestMessage, Hello, HostMessage, RewindReport, Status};
-use fcfaas_vmm::backend::{Machine, Started};
+use fcfaas_vmm::backend::{Machine, Started, WorkingSet};
 use fcfaas_vmm::channel::Channel;
 use fcfaas_vmm::phases::{self, Phase};
 use parking_lot::Mutex;
@@ -163,6 +163,11 @@ impl Guest {
     /// Has the function's random number generators reseeded before its next request.
     pub fn diverge(&mut self) -> Result<()> {
         self.channel.queue(&HostMessage::Diverge)
+    }
+
+    /// Has an idle guest use these pages, so that its next request finds them mapped.
+    pub fn touch(&mut self, pages: &WorkingSet) -> Result<()> {
+        self.channel.queue(&HostMessage::Touch(pages.runs()))
     }
 
     /// Waits for the end of a request, and of the rewind that it asked for.

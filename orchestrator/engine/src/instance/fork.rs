@@ -28,7 +28,7 @@ impl Warm {
         let snapshot = self.core.snapshot.clone().context("there is no snapshot")?;
         let private_bytes = self.guest.private_bytes().await;
         let pages = self.saving_bytes(private_bytes);
-        let needed = 2 * pages + snapshot.merged_bytes() + snapshot.diff_bytes();
+        let needed = 2 * pages + snapshot.merged_bytes() + snapshot.unpacked_bytes();
         Ok(self.reservation.budget().reserve(needed).await?)
     }
 

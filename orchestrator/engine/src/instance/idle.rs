@@ -44,7 +44,8 @@ impl Warm {
         let function = self.core.snapshot.as_ref()?;
         let with_scrub_of = |scrubbed_bytes: u64| {
             // Room for a copy of all pages, and for the function's decoded diff.
-            let needed = self.saving_bytes(private_bytes + scrubbed_bytes) + function.diff_bytes();
+            let needed =
+                self.saving_bytes(private_bytes + scrubbed_bytes) + function.unpacked_bytes();
             let borrowed = self.reservation.budget().open();
             let has_room =
                 borrowed.borrow(needed) && self.reservation.borrow(scrubbed_bytes + PARKING_BYTES);

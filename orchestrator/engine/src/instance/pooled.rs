@@ -1,19 +1,21 @@
-//! A jailed VMM with its function's snapshot loaded, whose guest has not run.
+//! A clone that waits for its first request. Its agent runs, and its function is still frozen.
 
 use std::sync::Arc;
 
 use fcfaas_memory::budget::Reservation;
 use fcfaas_model::Result;
-use fcfaas_snapshots::{FunctionSnapshot, Paused};
+use fcfaas_snapshots::FunctionSnapshot;
 
 use super::{InstanceCore, Warm};
 use crate::deployment::Deployment;
+use crate::guest::Guest;
 use crate::instance_table::{Activity, InstanceState, InstanceTable};
 use crate::launcher::new_instance_id;
+use crate::watcher::with_margin;
 
 pub struct Pooled {
     core: InstanceCore,
-    vm: Paused,
+    guest: Guest,
     pub reservation: Arc<Reservation>,
 }
 
@@ -27,33 +29,39 @@ impl Pooled {
     ) -> Result<Self> {
         let id = new_instance_id();
         let vm = snapshot.load(&id, &reservation).await?;
-        if let Some(held) = vm.machine.pausable().held_bytes() {
-            reservation.settle_at(held);
+        let mut guest = Guest::resume(vm.machine, deployment.log.writer(&id)).await?;
+        guest.hold_to(&reservation, deployment.watcher());
+        if let Some(pages) = snapshot.working_set().filter(|_| deployment.uses_kvm()) {
+            guest.touch(&pages)?;
+        }
+        guest.welcome().await?;
+        if let Some(held) = guest.machine.pausable().held_bytes() {
+            reservation.settle_at(with_margin(held));
         }
         reservation.allow_waiting();
         let core = InstanceCore::of_clone(id, deployment, &snapshot, table);
         core.row.update(|row| {
-            row.gauge = Some(vm.machine.gauge());
+            row.gauge = Some(guest.machine.gauge());
             row.reservation = Arc::downgrade(&reservation);
             row.info.state = InstanceState::Pooled;
             row.info.activity = Activity::Ready;
         });
         Ok(Self {
             core,
-            vm,
+            guest,
             reservation,
         })
     }
 
     /// The reservation must first be grown to the guest's usual size.
-    pub async fn resume(self) -> Result<Warm> {
+    pub fn take(mut self) -> Result<Warm> {
         self.core.row.set_activity(Activity::Busy);
-        Warm::resume(self.core, self.vm.machine, self.reservation).await
+        self.guest.begin_step(&self.reservation);
+        Warm::connect(self.core, self.guest, self.reservation)
     }
 
     pub async fn end(self) {
-        let mut machine = self.vm.machine;
         drop(self.core);
-        machine.process().end().await;
+        self.guest.end().await;
     }
 }

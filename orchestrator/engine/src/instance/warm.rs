@@ -81,7 +81,7 @@ impl Warm {
     }
 
     pub(super) async fn resume(
-        mut core: InstanceCore,
+        core: InstanceCore,
         machine: Box<dyn Machine>,
         reservation: Arc<Reservation>,
     ) -> Result<Self> {
@@ -90,6 +90,15 @@ impl Warm {
         let log = core.deployment.log.writer(&core.id);
         let mut guest = Guest::resume(machine, log).await?;
         guest.hold_to(&reservation, core.deployment.watcher());
+        Self::connect(core, guest, reservation)
+    }
+
+    /// Gives a running guest its network and credentials.
+    pub(super) fn connect(
+        mut core: InstanceCore,
+        mut guest: Guest,
+        reservation: Arc<Reservation>,
+    ) -> Result<Self> {
         let (kept, network) = (core.network.take(), &core.deployment.network);
         guest.attach_network(kept.unwrap_or_else(|| network.of_instance(&core.id)))?;
         phases::ended(Phase::Connect);

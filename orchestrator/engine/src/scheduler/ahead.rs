@@ -55,7 +55,7 @@ impl PooledVms {
 }
 
 impl Pool {
-    /// Resumes a pooled VM if there is one, or else starts an instance.
+    /// Takes a pooled VM if there is one, or else starts an instance.
     pub(super) async fn new_instance(&self, grant: &mut Grant) -> Result<(Warm, Start)> {
         self.count_need();
         let entry = self.pooled.lock().take();
@@ -65,7 +65,7 @@ impl Pool {
                 .reservation
                 .grow_to(self.deployment.footprint.usual_bytes())
                 .await?;
-            match entry.resume().await {
+            match entry.take() {
                 Ok(warm) => return Ok((warm, Start::Pooled)),
                 Err(error) => self.warn("dropping a pooled VM", &error),
             }

@@ -40,7 +40,7 @@ mod tests;
 
 pub use demand::Demand;
 use draft::Draft;
-pub use merging::is_worth_merging;
+pub use merging::{is_worth_merging, runtime_files_to_free};
 pub use model::{Action, Costs, Function, Goal, Host, Instance, Settings, State, Step, Tier};
 pub use pressure::is_short;
 

@@ -31,8 +31,12 @@ pub fn written_by(scratch: &Scratch, write: impl FnOnce(&Path) -> Result<()>) ->
 /// Reads the code image from a drive, without the hole that pads it.
 pub fn read_image(drive: &Path) -> Result<Vec<u8>> {
     let file = File::open(drive)?;
-    let end = data_extents(&file)?.last().map_or(0, |extent| extent.end);
-    let mut image = vec![0; end.try_into()?];
+    let mut image = vec![0; image_bytes(&file)?.try_into()?];
     file.read_exact_at(&mut image, 0)?;
     Ok(image)
+}
+
+/// The size of a drive's code image. It moves the file's position.
+pub fn image_bytes(drive: &File) -> Result<u64> {
+    Ok(data_extents(drive)?.last().map_or(0, |extent| extent.end))
 }

@@ -1,88 +1,121 @@
-//! Writes and prefetches pages in a loaded guest's memory before the guest runs.
+//! Writes and prefetches pages in a guest's memory before the guest runs.
+//!
+//! A prefetch changes no byte, so it cannot undo what the VMM or its devices write meanwhile.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use fcfaas_dedup::{PageIndex, Pages};
 use fcfaas_model::Result;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 
+use super::GuestMemory;
 use super::pagemap::Presence;
-use super::{GuestMemory, MemoryFile};
 use crate::background::blocking;
 
-/// Pages beyond this count are more likely one request's data than needed by every request.
-const MAX_PREFETCHED_PAGES: usize = 4096;
+/// Written pages beyond this count are more likely one request's data than needed by every request.
+const MAX_WRITTEN_PAGES: usize = 4096;
+/// The kernel maps 16 pages at a read, so most of these were never used.
+const MAX_READ_PAGES: usize = 4 * MAX_WRITTEN_PAGES;
 
-/// The pages that a guest touched, which the next guest is likely to touch too.
-#[derive(Debug)]
+/// Pages to write over a memory file, in order.
+pub type Layers = Vec<Arc<Pages>>;
+
+/// The runs of pages that a guest touched, which the next guest is likely to touch too.
+#[derive(Debug, Default)]
 pub struct WorkingSet {
-    read: Vec<PageIndex>,
-    written: Vec<PageIndex>,
+    read: Vec<Range<u32>>,
+    written: Vec<Range<u32>>,
 }
 
-#[derive(Default)]
 pub struct Filling {
-    /// Pages to write over the memory file, in order.
-    pub layers: Vec<Arc<Pages>>,
+    /// A future, so that the pages can be decoded while the VMM loads.
+    pub layers: BoxFuture<'static, Result<Layers>>,
     /// Pages to fault in on the host before the guest runs.
-    pub working_set: Option<Arc<WorkingSet>>,
+    pub working_set: Arc<WorkingSet>,
+}
+
+/// The pages that a [`Filling`] has made private.
+pub(super) struct Filled {
+    layers: Layers,
+    working_set: Arc<WorkingSet>,
 }
 
 impl WorkingSet {
     /// Collects the pages that a guest has touched since it was loaded. This call blocks.
     pub fn of(memory: &GuestMemory) -> Result<Self> {
-        let few = |presence| -> Result<_> {
-            let mut indexes = memory.indexes(presence)?;
-            indexes.truncate(MAX_PREFETCHED_PAGES);
-            indexes.shrink_to_fit();
-            Ok(indexes)
-        };
+        let mut written = memory.indexes(Presence::Private)?;
+        // Left out, so that the next load's own writes can be told from the prefetch.
+        written.retain(|index| !memory.is_written_by_load(*index));
         Ok(Self {
-            read: few(Presence::Shared)?,
-            written: few(Presence::Private)?,
+            read: runs_of(&memory.indexes(Presence::Shared)?, MAX_READ_PAGES),
+            written: runs_of(&written, MAX_WRITTEN_PAGES),
         })
+    }
+
+    /// All runs, the surest first.
+    pub fn runs(&self) -> Vec<Range<u32>> {
+        [&self.written[..], &self.read].concat()
+    }
+
+    fn writes(&self, PageIndex(page): PageIndex) -> bool {
+        let position = self.written.partition_point(|run| run.end <= page);
+        (self.written.get(position)).is_some_and(|run| run.contains(&page))
     }
 }
 
+fn runs_of(sorted: &[PageIndex], most_pages: usize) -> Vec<Range<u32>> {
+    let runs = sorted[..sorted.len().min(most_pages)].chunk_by(|a, b| a.0 + 1 == b.0);
+    let mut runs = Vec::from_iter(runs.map(|run| run[0].0..run[run.len() - 1].0 + 1));
+    runs.shrink_to_fit();
+    runs
+}
+
 impl Filling {
-    pub fn of(pages: Arc<Pages>) -> Self {
+    pub fn of(layers: Layers) -> Self {
         Self {
-            layers: vec![pages],
-            working_set: None,
+            layers: async { Ok(layers) }.boxed(),
+            working_set: Arc::default(),
         }
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.layers.is_empty() && self.working_set.is_none()
+    /// Fills the memory that `locate` finds. `locate` may block.
+    pub(super) async fn apply(
+        self,
+        locate: impl FnOnce() -> Result<GuestMemory> + Send + 'static,
+    ) -> Result<(GuestMemory, Filled)> {
+        let (working_set, runtime) = (self.working_set, tokio::runtime::Handle::current());
+        blocking(move || {
+            let memory = locate()?;
+            // Reads come last: writing to a page that is mapped costs another fault and a flush.
+            memory.unshare(&working_set.written)?;
+            let layers = runtime.block_on(self.layers)?;
+            layers.iter().try_for_each(|pages| memory.write(pages))?;
+            memory.map_in(&working_set.read)?;
+            let filled = Filled {
+                layers,
+                working_set,
+            };
+            Ok((memory, filled))
+        })
+        .await
     }
+}
 
-    /// Fills `memory`, which maps `file`, and returns the pages that the VMM had already written.
-    /// Neither the guest nor its devices may run meanwhile.
-    pub(super) async fn apply(self, memory: &GuestMemory, file: Arc<MemoryFile>) -> Result<Pages> {
-        let memory = memory.clone();
-        let fill = blocking(move || Ok((self.write(&memory, &file)?, self.layers)));
-        let (written_by_vmm, layers) = fill.await?;
+impl Filled {
+    pub fn has(&self, index: PageIndex) -> bool {
+        self.working_set.writes(index) || self.layers.iter().any(|it| it.get(index).is_some())
+    }
+}
+
+impl Drop for Filled {
+    fn drop(&mut self) {
+        let layers = std::mem::take(&mut self.layers);
         if !layers.is_empty() {
             // Freeing megabytes takes a while, and the guest need not wait.
             tokio::task::spawn_blocking(|| drop(layers));
         }
-        Ok(written_by_vmm)
-    }
-
-    fn write(&self, memory: &GuestMemory, file: &MemoryFile) -> Result<Pages> {
-        let written_by_vmm = memory.read_private()?;
-        (self.layers.iter()).try_for_each(|pages| memory.write(pages))?;
-        if let Some(set) = &self.working_set {
-            let is_untouched = |index: &PageIndex| {
-                let mut written = self.layers.iter().map(|it| &**it).chain([&written_by_vmm]);
-                written.all(|pages| pages.get(*index).is_none())
-            };
-            let untouched = |all: &[PageIndex]| all.iter().copied().filter(is_untouched).collect();
-            let [written, read]: [Vec<_>; 2] = [untouched(&set.written), untouched(&set.read)];
-            // Copy first: writing to a page that is already mapped costs another fault and a flush.
-            memory.unshare(&written, file)?;
-            memory.map_in(&read)?;
-        }
-        Ok(written_by_vmm)
     }
 }
 
@@ -91,6 +124,7 @@ mod tests {
     use fcfaas_dedup::PAGE_SIZE;
 
     use super::*;
+    use crate::backend::MemoryFile;
     use crate::backend::process_id::ProcessId;
     use crate::host::Scratch;
 
@@ -100,9 +134,9 @@ mod tests {
         pages
     }
 
-    #[test]
+    #[tokio::test]
     #[allow(unsafe_code)]
-    fn a_prefetch_copies_and_maps_pages_and_changes_no_byte() {
+    async fn a_prefetch_copies_and_maps_pages_and_changes_no_byte() {
         const PAGES: usize = 2048;
         let folder = tempfile::tempdir().unwrap();
         let scratch = Scratch::in_folder(folder.path());
@@ -118,20 +152,20 @@ mod tests {
         );
         ram[3 * PAGE_SIZE..][..PAGE_SIZE].fill(2);
 
-        let indexes = |range: std::ops::Range<u32>| range.map(PageIndex).collect::<Vec<_>>();
         let filling = Filling {
-            layers: vec![filled([5, 6], 3).into(), filled([6, 1000], 4).into()],
-            working_set: Some(Arc::new(WorkingSet {
-                written: [indexes(0..700), indexes(1600..1602)].concat(),
-                read: indexes(1000..1100),
-            })),
+            working_set: Arc::new(WorkingSet {
+                written: vec![0..700, 1600..1602],
+                read: vec![1000..1050, 1060..1100],
+            }),
+            ..Filling::of(vec![filled([5, 6], 3).into(), filled([6, 1000], 4).into()])
         };
-        assert_eq!(filling.write(&memory, &file).unwrap(), filled([3], 2));
+        let (memory, ours) = filling.apply(|| Ok(memory)).await.unwrap();
+        let has = [699, 700, 1000, 1001].map(|page| ours.has(PageIndex(page)));
+        assert_eq!(has, [true, false, true, false]);
 
         let found = WorkingSet::of(&memory).unwrap();
-        let private = [indexes(0..700), indexes(1000..1001), indexes(1600..1602)].concat();
-        assert_eq!(found.written, private);
-        assert!(found.read.contains(&PageIndex(1001)));
+        assert_eq!(found.written, [0..700, 1000..1001, 1600..1602]);
+        assert!(found.read.iter().any(|run| run.contains(&1099)));
         for (index, page) in std::hint::black_box(&ram).chunks(PAGE_SIZE).enumerate() {
             let expected = match index {
                 3 => 2,

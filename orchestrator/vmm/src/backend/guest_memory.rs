@@ -2,9 +2,10 @@
 
 use std::fs;
 use std::io::{IoSlice, IoSliceMut};
+use std::ops::Range;
 use std::sync::Arc;
 
-use fcfaas_dedup::{PAGE_SIZE, PageIndex, Pages, Parent};
+use fcfaas_dedup::{PAGE_SIZE, PageIndex, Pages};
 use fcfaas_model::{Context, Result, ensure};
 use parking_lot::Mutex;
 
@@ -33,6 +34,9 @@ pub struct GuestMemory {
     vmm: ProcessId,
     /// More than one region if guest RAM has a gap for devices.
     regions: Arc<[Region]>,
+    /// The pages that the load itself wrote, for VMGenID, VMClock and kvmclock. If they were saved,
+    /// they would overwrite the next load's values, and clones would share a VMGenID.
+    written_by_load: Arc<Pages>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -51,7 +55,23 @@ impl GuestMemory {
             mapped as u64 == ram_bytes,
             "the VMM maps {mapped} bytes of its memory file, not {ram_bytes}"
         );
-        Ok(Self { vmm, regions })
+        Ok(Self {
+            vmm,
+            regions,
+            written_by_load: Arc::default(),
+        })
+    }
+
+    /// Takes note of the pages that are private after a load, though the daemon did not make them so.
+    pub(super) fn note_load(&mut self, is_ours: impl Fn(PageIndex) -> bool) -> Result<()> {
+        let mut indexes = self.indexes(Presence::Private)?;
+        indexes.retain(|&index| !is_ours(index));
+        self.written_by_load = Arc::new(self.read(indexes)?);
+        Ok(())
+    }
+
+    pub(super) fn is_written_by_load(&self, index: PageIndex) -> bool {
+        self.written_by_load.get(index).is_some()
     }
 
     #[cfg(test)]
@@ -61,8 +81,11 @@ impl GuestMemory {
             len,
             file_offset: 0,
         };
-        let regions = Arc::new([region]);
-        Self { vmm, regions }
+        Self {
+            vmm,
+            regions: Arc::new([region]),
+            written_by_load: Arc::default(),
+        }
     }
 
     pub fn gauge(&self) -> Gauge {
@@ -70,34 +93,36 @@ impl GuestMemory {
         Arc::new(move || Some((memory.indexes(Presence::Private).ok()?.len() * PAGE_SIZE) as u64))
     }
 
-    /// Copies out the pages that the guest, VMM or daemon has written since the file was mapped.
+    /// Copies out the pages that have been written since the file was mapped, except by the load.
     pub fn read_private(&self) -> Result<Pages> {
-        self.read(self.indexes(Presence::Private)?)
+        let mut pages = self.read(self.indexes(Presence::Private)?)?;
+        pages.retain(|index, page| self.written_by_load.get(index) != Some(page));
+        Ok(pages)
     }
 
-    /// Gives the VMM private copies of pages that it still shares with `file`.
-    pub(super) fn unshare(&self, indexes: &[PageIndex], file: &dyn Parent) -> Result<()> {
-        // Writing each page's first byte back unchanged triggers the copy-on-write.
-        let bytes = Vec::from_iter(indexes.iter().map(|&index| file.page(index)[0]));
-        let local = Vec::from_iter(bytes.chunks(1).map(IoSlice::new));
-        self.write_pieces(&local, &self.first_bytes(indexes)?, indexes.len())
+    /// Gives the VMM private copies of pages that it still shares with the file.
+    pub(super) fn unshare(&self, runs: &[Range<u32>]) -> Result<()> {
+        let unshare = |piece| self.vmm.with(|pid| Ok(remote::unshare(pid, piece)?));
+        self.pieces_of(runs)?.iter().try_for_each(unshare)
     }
 
     /// Puts pages of the file into the VMM's page tables, by reading from them.
-    pub(super) fn map_in(&self, indexes: &[PageIndex]) -> Result<()> {
-        let mut remote = self.first_bytes(indexes)?;
+    pub(super) fn map_in(&self, runs: &[Range<u32>]) -> Result<()> {
+        let pieces = self.pieces_of(runs)?.into_iter();
+        let pages = pieces.flat_map(|it| (it.base..it.base + it.len).step_by(PAGE_SIZE));
+        let mut remote = Vec::from_iter(pages.map(|base| RemoteIoVec { base, len: 1 }));
         remote.dedup_by_key(|piece| piece.base / FAULT_AROUND_BYTES);
         let mut bytes = vec![0; remote.len()];
         let mut local = Vec::from_iter(bytes.chunks_mut(1).map(IoSliceMut::new));
         self.read_pieces(&mut local, &remote)
     }
 
-    fn first_bytes(&self, indexes: &[PageIndex]) -> Result<Vec<RemoteIoVec>> {
-        let mut places = Vec::with_capacity(indexes.len());
-        for index in indexes {
-            places.extend(self.pieces(*index, 1)?);
+    fn pieces_of(&self, runs: &[Range<u32>]) -> Result<Vec<RemoteIoVec>> {
+        let mut pieces = Vec::with_capacity(runs.len());
+        for run in runs {
+            pieces.extend(self.pieces(PageIndex(run.start), run.len() * PAGE_SIZE)?);
         }
-        Ok(places)
+        Ok(pieces)
     }
 
     fn read(&self, indexes: Vec<PageIndex>) -> Result<Pages> {
@@ -128,12 +153,9 @@ impl GuestMemory {
                 remote.push(piece);
             }
         }
-        self.write_pieces(&local, &remote, pages.len())
-    }
-
-    /// Page faults take most of the time, so many `pages` are spread over several threads.
-    fn write_pieces(&self, local: &[IoSlice], remote: &[RemoteIoVec], pages: usize) -> Result<()> {
-        let threads = (pages / PAGES_PER_THREAD).clamp(1, MAX_THREADS.min(cpu::count() as usize));
+        // Page faults take most of the time, so many pages are spread over several threads.
+        let most = MAX_THREADS.min(cpu::count() as usize);
+        let threads = (pages.len() / PAGES_PER_THREAD).clamp(1, most);
         let per_call = remote.len().div_ceil(8 * threads).clamp(1, PIECES_PER_CALL);
         let calls = Mutex::new(local.chunks(per_call).zip(remote.chunks(per_call)));
         side_by_side(threads, &|| {
@@ -219,6 +241,7 @@ mod tests {
         let memory = GuestMemory {
             vmm: ProcessId::new(rustix::process::getpid()),
             regions: maps.lines().filter_map(Region::parse).collect(),
+            written_by_load: Arc::default(),
         };
         let pieces = memory.pieces(PageIndex(0xbffff), 3 * PAGE_SIZE).unwrap();
         let expected = [

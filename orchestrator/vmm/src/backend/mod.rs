@@ -18,6 +18,7 @@ mod socket;
 mod trimmer;
 
 use std::fmt;
+use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -31,11 +32,10 @@ use fcfaas_model::catalog::Shape;
 use fcfaas_model::{Context, Error, Result, bail};
 use fcfaas_network::Link;
 use fcfaas_rootfs::Root;
-pub use filling::{Filling, WorkingSet};
+pub use filling::{Filling, Layers, WorkingSet};
 pub use firecracker::{
     FirecrackerConfig, check_version as firecracker_version, find_binaries as find_firecracker,
 };
-use futures_util::future::BoxFuture;
 pub use guest_memory::GuestMemory;
 pub use memory_file::MemoryFile;
 pub use qemu::NO_JAIL;
@@ -125,8 +125,7 @@ pub struct Saved {
 pub struct Restore {
     /// Mapped copy-on-write, so guests restored from the same file share its unwritten pages.
     pub memory: Arc<MemoryFile>,
-    /// A future, so that the pages can be decoded while the VMM starts.
-    pub filling: BoxFuture<'static, Result<Filling>>,
+    pub filling: Filling,
     pub device_state: Vec<u8>,
 }
 
@@ -135,7 +134,7 @@ impl Restore {
     pub fn plain(memory: Arc<MemoryFile>, device_state: Vec<u8>) -> Self {
         Self {
             memory,
-            filling: Box::pin(async { Ok(Filling::default()) }),
+            filling: Filling::of(Layers::new()),
             device_state,
         }
     }
@@ -165,6 +164,11 @@ pub trait Backend: Send + Sync {
     /// Changes whenever this backend's earlier snapshots might not run.
     fn fingerprint(&self) -> &str;
 
+    /// Whether guests run on KVM, which takes a fault at a guest's first use of each page.
+    fn uses_kvm(&self) -> bool {
+        false
+    }
+
     /// Whether a spare VMM is being replaced, or is about to be.
     fn is_refilling(&self) -> bool {
         false
@@ -187,6 +191,11 @@ pub trait Backend: Send + Sync {
     /// Does the one-time setup for guests that use this root image. This call blocks.
     fn prepare(&self, _root: &Root) -> Result<()> {
         Ok(())
+    }
+
+    /// Opens the copy of a prepared root image that guests read.
+    fn open_root(&self, root: &Root) -> Result<File> {
+        File::open(&root.image).context("cannot open a root image")
     }
 
     async fn boot(&self, id: &str, guest_spec: &GuestSpec) -> Result<Started>;

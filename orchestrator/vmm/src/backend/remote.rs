@@ -33,3 +33,18 @@ pub fn write(pid: Pid, local: &[IoSlice], remote: &[RemoteIoVec]) -> io::Result<
         unsafe { libc::process_vm_writev(pid.as_raw_pid(), from, from_count, to, to_count, 0) };
     usize::try_from(written).map_err(|_| io::Error::last_os_error())
 }
+
+/// Gives the other process its own copies of the pages of `range`, and changes no byte of them.
+///
+/// The kernel breaks copy-on-write for the target, up to 2 MiB at once, before it reads the source.
+/// So a write from a null pointer has that effect and no other.
+pub fn unshare(pid: Pid, range: &RemoteIoVec) -> io::Result<()> {
+    let nothing = RemoteIoVec { base: 0, len: 1 };
+    let (from, to) = (std::ptr::from_ref(&nothing), std::ptr::from_ref(range));
+    // SAFETY: both are laid out as `iovec`s, and the kernel checks the source before using it.
+    unsafe { libc::process_vm_writev(pid.as_raw_pid(), from.cast(), 1, to.cast(), 1, 0) };
+    match io::Error::last_os_error() {
+        error if error.raw_os_error() == Some(libc::EFAULT) => Ok(()),
+        error => Err(error),
+    }
+}

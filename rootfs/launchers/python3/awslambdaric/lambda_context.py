@@ -48,16 +48,16 @@ class ClientContext(_Shown):
         self.client = Client(client) if isinstance(client, dict) else None
 
 
-_LOG_GROUP, _LOG_STREAM, _NAME, _MEMORY, _VERSION = (
-    os.environ.get(f"AWS_LAMBDA_{name}")
-    for name in (
-        "LOG_GROUP_NAME",
-        "LOG_STREAM_NAME",
-        "FUNCTION_NAME",
-        "FUNCTION_MEMORY_SIZE",
-        "FUNCTION_VERSION",
-    )
-)
+_FACTS: list[str | None] = []
+
+
+def read_variables() -> None:
+    """Notes the facts about the function, before its code can change the variables."""
+    names = "LOG_GROUP_NAME LOG_STREAM_NAME FUNCTION_NAME FUNCTION_MEMORY_SIZE FUNCTION_VERSION"
+    _FACTS[:] = [os.environ.get(f"AWS_LAMBDA_{name}") for name in names.split()]
+
+
+read_variables()
 _IDENTITY = CognitoIdentity()
 
 
@@ -74,11 +74,13 @@ class LambdaContext(_Shown):
         tenant_id: str | None = None,
     ) -> None:
         self.aws_request_id = invoke_id
-        self.log_group_name = _LOG_GROUP
-        self.log_stream_name = _LOG_STREAM
-        self.function_name = _NAME
-        self.memory_limit_in_mb = _MEMORY
-        self.function_version = _VERSION
+        (
+            self.log_group_name,
+            self.log_stream_name,
+            self.function_name,
+            self.memory_limit_in_mb,
+            self.function_version,
+        ) = _FACTS
         self.identity = _IDENTITY
         self.invoked_function_arn = invoked_function_arn
         self.tenant_id = tenant_id

@@ -8,6 +8,7 @@ mod vm;
 mod vmm;
 
 use std::collections::HashMap;
+use std::fs::File;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -130,6 +131,10 @@ impl Backend for Firecracker {
         &self.0.fingerprint
     }
 
+    fn uses_kvm(&self) -> bool {
+        true
+    }
+
     fn is_refilling(&self) -> bool {
         self.0.spares.is_refilling()
     }
@@ -145,6 +150,10 @@ impl Backend for Firecracker {
             self.0.roots.lock().entry(root.id.clone()).or_insert(staged);
         }
         Ok(())
+    }
+
+    fn open_root(&self, root: &Root) -> Result<File> {
+        Ok(File::open(&*self.0.staged_root(root)?)?)
     }
 
     async fn boot(&self, id: &str, guest_spec: &GuestSpec) -> Result<Started> {
@@ -165,11 +174,9 @@ impl Backend for Firecracker {
         guest_spec: &GuestSpec,
         from: Restore,
     ) -> Result<Box<dyn Machine>> {
-        let (mut vmm, began) = (self.launch(id, guest_spec).await?, Instant::now());
-        vmm.load(&from.memory, &from.device_state).await?;
-        let (load, shared) = (began.elapsed(), self.0.clone());
-        let filled = vmm.fill(guest_spec.shape, from).await;
-        (self.0.spares).refill(load, move || shared.clone().start_vmm());
-        Ok(Box::new(filled?))
+        let (vmm, began) = (self.launch(id, guest_spec).await?, Instant::now());
+        let (vm, shared) = (vmm.load(guest_spec.shape, from).await, self.0.clone());
+        (self.0.spares).refill(began.elapsed(), move || shared.clone().start_vmm());
+        Ok(Box::new(vm?))
     }
 }

@@ -30,23 +30,12 @@ pub struct Vm {
     vmm: Vmm,
     shape: Shape,
     /// `None` after a boot, when RAM is anonymous.
-    restored: Option<Arc<Restored>>,
-}
-
-pub struct Restored {
-    pub memory: GuestMemory,
-    /// The pages that the load itself wrote, for VMGenID, VMClock and kvmclock. If they were saved,
-    /// they would overwrite the next load's values, and clones would share a VMGenID.
-    pub written_by_load: Pages,
+    memory: Option<GuestMemory>,
 }
 
 impl Vm {
-    pub fn new(vmm: Vmm, shape: Shape, restored: Option<Arc<Restored>>) -> Self {
-        Self {
-            vmm,
-            shape,
-            restored,
-        }
+    pub fn new(vmm: Vmm, shape: Shape, memory: Option<GuestMemory>) -> Self {
+        Self { vmm, shape, memory }
     }
 
     pub async fn connect(&self) -> Result<UnixStream> {
@@ -71,8 +60,8 @@ impl Machine for Vm {
     }
 
     fn gauge(&self) -> Gauge {
-        match &self.restored {
-            Some(restored) => restored.memory.gauge(),
+        match &self.memory {
+            Some(memory) => memory.gauge(),
             // A booted guest's RAM cannot be told from the VMM's own small memory, so count both.
             None => {
                 let vmm = self.pausable();
@@ -82,7 +71,7 @@ impl Machine for Vm {
     }
 
     fn memory(&self) -> Option<&GuestMemory> {
-        self.restored.as_ref().map(|restored| &restored.memory)
+        self.memory.as_ref()
     }
 
     async fn resume(&mut self) -> Result<Option<UnixStream>> {
@@ -100,18 +89,18 @@ impl Machine for Vm {
             "mem_file_path": SAVED_DIFF,
         });
         let Vmm { child, api, .. } = &self.vmm;
-        let (jail, restored, shape) = (self.vmm.jail.clone(), self.restored.clone(), self.shape);
+        let (jail, memory, shape) = (self.vmm.jail.clone(), self.memory.clone(), self.shape);
         let read = move || {
             let mut device_state = Vec::new();
             let state_file = jail.open(SAVED_STATE, MAX_STATE_BYTES)?;
             state_file
                 .take(MAX_STATE_BYTES)
                 .read_to_end(&mut device_state)?;
-            let pages = match restored {
+            let pages = match memory {
                 // Firecracker's diff lacks the pages that the daemon wrote into the guest's RAM.
-                Some(restored) => {
+                Some(memory) => {
                     jail.remove(SAVED_DIFF)?;
-                    restored.changed_pages()?
+                    memory.read_private()?
                 }
                 None => read_sparse(&jail.open(SAVED_DIFF, shape.ram_bytes())?)?,
             };
@@ -126,14 +115,6 @@ impl Machine for Vm {
             blocking(read).await
         };
         child.step("save the VM", save).await
-    }
-}
-
-impl Restored {
-    fn changed_pages(&self) -> Result<Pages> {
-        let mut pages = self.memory.read_private()?;
-        pages.retain(|index, page| self.written_by_load.get(index) != Some(page));
-        Ok(pages)
     }
 }
 

@@ -1,20 +1,23 @@
 //! A jailed Firecracker with no guest yet, which can boot a guest or load a snapshot.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use fcfaas_model::Result;
 use fcfaas_model::catalog::Shape;
 use fcfaas_network::{Link, TAP_NAME};
+use futures_util::FutureExt;
 use serde_json::json;
 
 use super::api::Api;
 use super::jail::{API_SOCKET, Jail, Jailed};
-use super::vm::{Restored, VSOCK_SOCKET, Vm};
+use super::vm::{VSOCK_SOCKET, Vm};
 use crate::backend::memory_file::MEMORY_FILE_NAME;
+use crate::backend::process_id::ProcessId;
 use crate::backend::trimmer::MappedFile;
-use crate::backend::{
-    Child, GuestMemory, GuestProcess, GuestSpec, MemoryFile, Restore, drive_names,
-};
+use crate::backend::{Child, GuestMemory, GuestProcess, GuestSpec, Restore, drive_names};
 use crate::host::Cgroup;
 use crate::phases::{self, Phase};
 
@@ -22,6 +25,8 @@ use crate::phases::{self, Phase};
 pub const KERNEL: &str = "vmlinux";
 pub const INITRAMFS: &str = "initramfs";
 const LOADED_STATE: &str = "loaded.state";
+
+const MAPPING_POLL: Duration = Duration::from_micros(200);
 
 pub struct Vmm {
     pub child: Child,
@@ -84,38 +89,56 @@ impl Vmm {
         Ok(Vm::new(self, shape, None))
     }
 
-    /// Loads a snapshot. The jail must already hold the drives. Call [`Self::fill`] next.
-    pub async fn load(&mut self, memory: &Arc<MemoryFile>, device_state: &[u8]) -> Result<()> {
-        self.jail.link(memory.path(), MEMORY_FILE_NAME)?;
-        self.jail.write(device_state, LOADED_STATE)?;
-        self.child.keep(Box::new(MappedFile::new(memory)));
+    /// Loads a snapshot, and fills its memory meanwhile. The jail must already hold the drives.
+    ///
+    /// Firecracker maps the memory first. The rest of its load reads nothing from there.
+    pub async fn load(mut self, shape: Shape, from: Restore) -> Result<Vm> {
+        self.jail.link(from.memory.path(), MEMORY_FILE_NAME)?;
+        self.jail.write(&from.device_state, LOADED_STATE)?;
+        self.child.keep(Box::new(MappedFile::new(&from.memory)));
         phases::ended(Phase::Prepare);
-        let load = json!({
+        let request = json!({
             "snapshot_path": LOADED_STATE,
             "mem_backend": {"backend_type": "File", "backend_path": MEMORY_FILE_NAME},
             // Without tracking, a save would write every cached page of the memory file.
             "track_dirty_pages": true,
             "resume_vm": false,
         });
-        let load = self.api.put("/snapshot/load", load);
-        self.child.step("load the VM", load).await?;
-        phases::ended(Phase::Load);
-        Ok(())
-    }
-
-    pub async fn fill(self, shape: Shape, from: Restore) -> Result<Vm> {
-        let fill = async {
-            // Pause: devices run once the load ends, and would read stale virtio rings.
-            let (paused, id) = (self.api.set_state("Paused"), self.child.id.clone());
-            let locate = async { GuestMemory::locate(id, shape.ram_bytes()) };
-            let ((), memory, filling) = tokio::try_join!(paused, locate, from.filling)?;
-            Ok(Restored {
-                written_by_load: filling.apply(&memory, from.memory).await?,
-                memory,
-            })
+        let (id, is_filled) = (self.child.id.clone(), AtomicBool::new(false));
+        let loading = Arc::new(());
+        let is_loading = Arc::downgrade(&loading);
+        let load = async {
+            self.api.put("/snapshot/load", request).await?;
+            phases::ended(Phase::Load);
+            drop(loading);
+            match is_filled.load(Relaxed) {
+                true => Ok(()),
+                // Devices run once the load ends, and must not meet stale virtio rings.
+                false => self.api.set_state("Paused").await,
+            }
         };
-        let restored = self.child.step("fill the VM's memory", fill).await?;
+        let locate = move || await_mapping(&id, shape, &is_loading);
+        let fill = (from.filling.apply(locate)).inspect(|_| is_filled.store(true, Relaxed));
+        let both = async {
+            // A failed load ends Firecracker, so its error is the cause of the other.
+            let (loaded, filled) = tokio::join!(load, fill);
+            let (mut memory, filled) = loaded.and(filled)?;
+            memory.note_load(|index| filled.has(index)).map(|()| memory)
+        };
+        let memory = self.child.step("load the VM", both).await?;
         phases::ended(Phase::Pages);
-        Ok(Vm::new(self, shape, Some(Arc::new(restored))))
+        Ok(Vm::new(self, shape, Some(memory)))
+    }
+}
+
+/// Blocks until the VMM has mapped its memory file, or `load` has been dropped.
+fn await_mapping(vmm: &ProcessId, shape: Shape, load: &Weak<()>) -> Result<GuestMemory> {
+    loop {
+        std::thread::sleep(MAPPING_POLL);
+        let is_over = load.strong_count() == 0;
+        let found = GuestMemory::locate(vmm.clone(), shape.ram_bytes());
+        if found.is_ok() || is_over {
+            return found;
+        }
     }
 }

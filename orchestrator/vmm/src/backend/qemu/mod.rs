@@ -198,6 +198,10 @@ impl Backend for Qemu {
         !self.has_kvm || cpu::is_emulated()
     }
 
+    fn uses_kvm(&self) -> bool {
+        self.has_kvm
+    }
+
     fn vmm(&self) -> Option<&str> {
         Some(&self.version)
     }
@@ -250,10 +254,8 @@ impl Backend for Qemu {
             .await?;
         let restore = async {
             // Write the pages first: loading a device checks its virtio rings in guest memory.
-            let filling = from.filling.await?;
-            if !filling.is_empty() {
-                filling.apply(&vm.memory, from.memory).await?;
-            }
+            let memory = vm.memory.clone();
+            from.filling.apply(|| Ok(memory)).await?;
             phases::ended(Phase::Pages);
             let mut state = UnixStream::connect(sockets.path().join("state.sock")).await?;
             state.write_all(&from.device_state).await?;
