@@ -20,7 +20,7 @@ const PASSIVE_SETTINGS: &str =
     "idle_seconds = 86400\nkeep_alive_seconds = 86400\nkeep_dedup_seconds = 86400\nmax_pooled = 0";
 /// The period over which idleness is judged: ten ticks of the kernel's processor-time accounting.
 const IDLE_PERIOD: Duration = Duration::from_millis(100);
-const MAX_SETTLING: Duration = Duration::from_secs(5);
+const MAX_SETTLING: Duration = Duration::from_secs(20);
 const MAX_WAIT: Duration = Duration::from_secs(60);
 /// The memory set aside for the daemon's bases and snapshots, and kept back for a request's growth.
 const DAEMON_BYTES: u64 = 2 << 30;

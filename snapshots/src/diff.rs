@@ -24,7 +24,7 @@ pub(crate) struct Diff {
 
 /// The tier that a diff is encoded against.
 pub(crate) struct Below<'a> {
-    pub memory: &'a Memory,
+    pub memory: Memory,
     pub device_state: &'a [u8],
     /// Pages that the guest may have copied to other addresses.
     pub movable: Vec<PageIndex>,
@@ -42,19 +42,23 @@ pub(crate) struct StoredDiff {
 }
 
 impl Diff {
-    pub fn encode(saved: Saved, below: Below, drives: &[Searchable], tenant: &Tenant) -> Self {
-        let (mut pages, memory) = (saved.pages, below.memory);
+    pub fn encode(saved: Saved, below: Below, drives: &[Searchable], tenant: &Tenant) -> Result<Self> {
+        let (mut pages, mut memory) = (saved.pages, below.memory);
         pages.retain(|index, page| memory.page(index) != page);
         let drive_pages = DrivePages::take_from(&mut pages, drives);
+        // They are part of the parent, as heaps hold copies of files' code, text and tables.
+        let cached = Arc::new(drive_pages.read(|at| Ok(drives[at].file.try_clone()?))?);
+        memory.layers.push(cached.clone());
+        let movable = below.movable.iter().map(|&it| (it, memory.page(it)));
         let parent = Cataloged {
-            catalog: &Catalog::new(below.movable.iter().map(|&it| (it, memory.page(it)))),
-            parent: memory,
+            catalog: &Catalog::new(cached.iter().chain(movable)),
+            parent: &memory,
         };
-        Self {
+        Ok(Self {
             device_state: delta::encode(&saved.device_state, below.device_state),
             image: Image::encode(&pages, &parent, Some(&tenant.function_pages)),
             drive_pages,
-        }
+        })
     }
 
     /// The size of its pages.
@@ -83,8 +87,8 @@ impl Diff {
 
     /// Lays its pages over `below`. `open` gives the drive at a position.
     pub fn over(&self, mut below: Memory, open: impl Fn(usize) -> Result<File>) -> Result<Memory> {
-        let layers = [decode(&self.image, &below)?, self.drive_pages.read(open)?];
-        below.layers.extend(layers.map(Arc::new));
+        below.layers.push(Arc::new(self.drive_pages.read(open)?));
+        below.layers.push(Arc::new(decode(&self.image, &below)?));
         Ok(below)
     }
 

@@ -89,10 +89,10 @@ impl FunctionSnapshot {
         let below = Below {
             device_state: &footing.device_state()?,
             movable: footing.movable()?,
-            memory: &memory,
+            memory,
         };
         Ok(Self {
-            diff: Diff::encode(saved, below, &drives, &tenant),
+            diff: Diff::encode(saved, below, &drives, &tenant)?,
             initialised: Timestamp::now(),
             code: CodeDrive::staged(guest_spec.code)?,
             shape: guest_spec.shape,

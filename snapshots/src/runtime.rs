@@ -99,11 +99,11 @@ impl Snapshots {
     ) -> Result<Arc<RuntimeSnapshot>> {
         let (tenant, drives) = (self.tenants.named(tenant), self.searchable_roots(&roots)?);
         let below = Below {
-            memory: &Memory::of(base.memory.clone()),
+            memory: Memory::of(base.memory.clone()),
             device_state: &base.device_state,
             movable: Vec::new(),
         };
-        let diff = Diff::encode(saved, below, &drives, &tenant);
+        let diff = Diff::encode(saved, below, &drives, &tenant)?;
         let runtime = self.add_runtime(tenant, key, (base, roots), diff);
         if let Some(displaced) = self.runtimes.grant_file(&runtime) {
             runtime.merge(&displaced);

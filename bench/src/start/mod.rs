@@ -113,6 +113,9 @@ impl<'a> Daemons<'a> {
             (Mode::Boot, "nothing", ""),
             (Mode::NoSpare, "function", "spare_vmms = 0"),
             (Mode::Pooled, "function", &pool),
+            // It replaces the merged file, which clones must share with plain restores: an emulator
+            // translates the code in a new file anew.
+            (Mode::FunctionWake, "function", ""),
         ] {
             if modes.contains(&mode) && host.has_vms() {
                 special.push((mode, subject(snapshot, settings)?));

@@ -117,7 +117,7 @@ pub fn a_damaged_snapshot_is_rebuilt(daemon: &mut Daemon) {
     let image = daemon
         .state_dir()
         .join("blobs")
-        .join(record["value"]["manifest"].as_str().unwrap());
+        .join(record["value"]["diff"]["manifest"].as_str().unwrap());
     let mut bytes = fs::read(&image).unwrap();
     bytes[1000] ^= 1;
     fs::write(image, bytes).unwrap();

@@ -35,6 +35,7 @@ mod runtimes;
 mod sam;
 mod sharing;
 mod sources;
+mod started_runtime;
 mod tenancy;
 mod triggers;
 mod workflows;
@@ -262,6 +263,9 @@ const VM_BACKENDS: &[Scenario] = scenarios![
     ahead::forks_share_a_cache_and_nothing_after_it,
     ahead::a_pool_follows_demand,
     memory::a_tenants_functions_share_pages_and_outlive_each_other,
+    started_runtime::only_a_tenants_own_functions_share_a_start_and_none_can_tell,
+    started_runtime::a_library_in_the_package_is_found_by_its_name,
+    started_runtime::a_file_that_init_read_is_stored_only_in_the_code_image,
     memory::damage_in_memory_costs_a_clone_or_a_rebuild,
     overcommit::a_request_that_grows_has_idle_state_deduplicated,
     lifecycle::a_damaged_snapshot_is_rebuilt,

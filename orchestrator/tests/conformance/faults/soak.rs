@@ -162,7 +162,7 @@ fn take(daemon: &mut Daemon, step: Step, settings: &str, random: &mut Rng) {
             let record = fs::read(daemon.state_dir().join(format!("snapshots/{name}.json")))
                 .unwrap_or_default();
             let record: Value = serde_json::from_slice(&record).unwrap_or_default();
-            if let Some(blob) = record["value"]["manifest"].as_str() {
+            if let Some(blob) = record["value"]["diff"]["manifest"].as_str() {
                 fs::write(daemon.state_dir().join("blobs").join(blob), "damage").unwrap();
             }
         }
