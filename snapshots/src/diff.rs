@@ -42,7 +42,12 @@ pub(crate) struct StoredDiff {
 }
 
 impl Diff {
-    pub fn encode(saved: Saved, below: Below, drives: &[Searchable], tenant: &Tenant) -> Result<Self> {
+    pub fn encode(
+        saved: Saved,
+        below: Below,
+        drives: &[Searchable],
+        tenant: &Tenant,
+    ) -> Result<Self> {
         let (mut pages, mut memory) = (saved.pages, below.memory);
         pages.retain(|index, page| memory.page(index) != page);
         let drive_pages = DrivePages::take_from(&mut pages, drives);

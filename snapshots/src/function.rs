@@ -5,9 +5,9 @@
 
 use std::fs::File;
 use std::future::ready;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock};
 
 use fcfaas_dedup::{Catalog, Parent};
 use fcfaas_memory::budget::Reservation;
@@ -22,6 +22,7 @@ use fcfaas_vmm::backend::{
 use fcfaas_vmm::background::{at_low_priority, blocking};
 use futures_util::FutureExt;
 use jiff::Timestamp;
+use parking_lot::Mutex;
 
 use crate::Snapshots;
 use crate::code::CodeDrive;
@@ -50,7 +51,7 @@ pub struct FunctionSnapshot {
 /// Facts learnt while using a snapshot.
 #[derive(Default)]
 pub(crate) struct Observed {
-    working_set: OnceLock<Arc<WorkingSet>>,
+    working_set: Mutex<Arc<WorkingSet>>,
     /// Each VM that has its own copy of the diff holds a reference.
     unpacked_vms: Arc<()>,
     is_damaged: AtomicBool,
@@ -217,12 +218,12 @@ impl FunctionSnapshot {
         }
     }
 
-    /// Records the pages that a clone touched in its first request, unless already recorded.
+    /// Records the pages that a new instance touched in its first request, unless they are known.
     pub async fn learn_working_set(self: &Arc<Self>, memory: GuestMemory) {
-        if self.observed.working_set.get().is_none()
+        if self.working_set().is_worse_than(&memory)
             && let Ok(set) = blocking(move || WorkingSet::of(&memory)).await
         {
-            let _ = self.observed.working_set.set(Arc::new(set));
+            *self.observed.working_set.lock() = Arc::new(set);
         }
     }
 
@@ -236,9 +237,9 @@ impl FunctionSnapshot {
             .await
     }
 
-    /// The pages that a clone's first request used, if one has run.
-    pub fn working_set(&self) -> Option<Arc<WorkingSet>> {
-        self.observed.working_set.get().cloned()
+    /// The pages that a first request used. It is empty until one has run.
+    pub fn working_set(&self) -> Arc<WorkingSet> {
+        self.observed.working_set.lock().clone()
     }
 
     /// Loads a VM whose RAM is the function's, with `own` on top.
@@ -257,7 +258,7 @@ impl FunctionSnapshot {
         let decode =
             move || own.over(merged.map_or_else(|| this.decode(below), |it| Ok(Memory::of(it)))?);
         let filling = Filling {
-            working_set: self.working_set().unwrap_or_default(),
+            working_set: self.working_set(),
             layers: match must_decode {
                 true => blocking(decode).boxed(),
                 false => ready(decode()).boxed(),

@@ -164,7 +164,7 @@ pub struct FunctionInfo {
     pub rewinds: u64,
     #[serde(flatten)]
     pub health: Health,
-    /// The size of the snapshot's difference from its base snapshot.
+    /// The size of the snapshot's difference from the tier below.
     pub snapshot_bytes: u64,
     /// The size of the snapshot's patches, plus its merged file if it has one.
     pub stored_bytes: u64,

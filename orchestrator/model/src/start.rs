@@ -30,7 +30,7 @@ pub enum Start {
     Clone,
     /// A deduplicated instance was restored.
     Wake,
-    /// A new VM that maps the base snapshot, with the function's patches written over it.
+    /// A new VM that maps a lower tier's file, with the function's patches written over it.
     Unpack,
     /// The function's snapshot was not in memory, and had to be read from the store first.
     Load,

@@ -31,7 +31,11 @@ def handler(event, context):
 
 fn observe(daemon: &Daemon, name: &str, folder: &Path, flags: &[&str]) -> Value {
     let greeting = format!("--env=GREETING=é={name}");
-    daemon.deploy(name, folder.to_str().unwrap(), &[&[&*greeting], flags].concat());
+    daemon.deploy(
+        name,
+        folder.to_str().unwrap(),
+        &[&[&*greeting], flags].concat(),
+    );
     let seen = daemon.invoke(name, &json!({})).result().clone();
     let own = [format!("é={name}"), name.into(), name.into()].map(|it| vec![it; 3]);
     assert_eq!(seen["own"], json!(own));
@@ -61,7 +65,10 @@ pub fn only_a_tenants_own_functions_share_a_start_and_none_can_tell(daemon: &mut
     daemon.ok(&["delete", "first"]);
     daemon.restore_settings();
     let woken = daemon.invoke("second", &json!({}));
-    assert_eq!((woken.start(), &woken.result()["drawn"]), ("wake", &first["drawn"]));
+    assert_eq!(
+        (woken.start(), &woken.result()["drawn"]),
+        ("wake", &first["drawn"])
+    );
     let later = observe(daemon, "later", folder, &["--tenant=a"]);
     assert_eq!(later["drawn"], first["drawn"]);
     for name in ["second", "stranger", "alone", "later"] {
@@ -98,7 +105,10 @@ pub fn a_file_that_init_read_is_stored_only_in_the_code_image(daemon: &mut Daemo
     daemon.ok(&["dedup", "reader"]);
     let function = daemon.function("reader").unwrap();
     let mib = |field: &str| function[field].as_u64().unwrap() >> 20;
-    assert!(mib("snapshot_bytes") > 8 && mib("stored_bytes") < 2, "{function}");
+    assert!(
+        mib("snapshot_bytes") > 8 && mib("stored_bytes") < 2,
+        "{function}"
+    );
     let woken = daemon.invoke("reader", &json!({}));
     assert_eq!((woken.start(), woken.result()), ("wake", &json!(true)));
     daemon.ok(&["delete", "reader"]);

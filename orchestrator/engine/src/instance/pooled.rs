@@ -31,8 +31,8 @@ impl Pooled {
         let vm = snapshot.load(&id, &reservation).await?;
         let mut guest = Guest::resume(vm.machine, deployment.log.writer(&id)).await?;
         guest.hold_to(&reservation, deployment.watcher());
-        if let Some(pages) = snapshot.working_set().filter(|_| deployment.uses_kvm()) {
-            guest.touch(&pages)?;
+        if deployment.uses_kvm() {
+            guest.touch(&snapshot.working_set())?;
         }
         guest.welcome().await?;
         if let Some(held) = guest.machine.pausable().held_bytes() {

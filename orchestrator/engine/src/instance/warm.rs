@@ -306,9 +306,7 @@ impl Answered {
         }
         if let Some(snapshot) = warm.core.snapshot.as_ref().filter(|_| start != Start::Warm) {
             snapshot.merge_if_worthwhile();
-            if matches!(start, Start::Clone | Start::Pooled)
-                && let Some(memory) = warm.guest.machine.memory().cloned()
-            {
+            if let Some(memory) = warm.guest.machine.memory().cloned() {
                 snapshot.learn_working_set(memory).await;
             }
         }

@@ -2,6 +2,7 @@
 //!
 //! A prefetch changes no byte, so it cannot undo what the VMM or its devices write meanwhile.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -27,6 +28,8 @@ pub type Layers = Vec<Arc<Pages>>;
 pub struct WorkingSet {
     read: Vec<Range<u32>>,
     written: Vec<Range<u32>>,
+    /// False if the guest had pages written into it, as its use of those does not show.
+    is_complete: bool,
 }
 
 pub struct Filling {
@@ -36,33 +39,34 @@ pub struct Filling {
     pub working_set: Arc<WorkingSet>,
 }
 
-/// The pages that a [`Filling`] has made private.
-pub(super) struct Filled {
-    layers: Layers,
-    working_set: Arc<WorkingSet>,
-}
-
 impl WorkingSet {
     /// Collects the pages that a guest has touched since it was loaded. This call blocks.
     pub fn of(memory: &GuestMemory) -> Result<Self> {
         let mut written = memory.indexes(Presence::Private)?;
-        // Left out, so that the next load's own writes can be told from the prefetch.
-        written.retain(|index| !memory.is_written_by_load(*index));
+        // The load's pages are left out, so that the next load's writes can be told from the prefetch.
+        let is_given = |index| includes(&memory.layered, index) || memory.is_written_by_load(index);
+        written.retain(|&index| !is_given(index));
         Ok(Self {
             read: runs_of(&memory.indexes(Presence::Shared)?, MAX_READ_PAGES),
             written: runs_of(&written, MAX_WRITTEN_PAGES),
+            is_complete: memory.layered.is_empty(),
         })
+    }
+
+    /// Whether the guest of `memory` would show more than this set does.
+    pub fn is_worse_than(&self, memory: &GuestMemory) -> bool {
+        !self.is_complete && (self.read.is_empty() || memory.layered.is_empty())
     }
 
     /// All runs, the surest first.
     pub fn runs(&self) -> Vec<Range<u32>> {
         [&self.written[..], &self.read].concat()
     }
+}
 
-    fn writes(&self, PageIndex(page): PageIndex) -> bool {
-        let position = self.written.partition_point(|run| run.end <= page);
-        (self.written.get(position)).is_some_and(|run| run.contains(&page))
-    }
+fn includes(runs: &[Range<u32>], PageIndex(page): PageIndex) -> bool {
+    let position = runs.partition_point(|run| run.end <= page);
+    runs.get(position).is_some_and(|run| run.contains(&page))
 }
 
 fn runs_of(sorted: &[PageIndex], most_pages: usize) -> Vec<Range<u32>> {
@@ -84,39 +88,33 @@ impl Filling {
     pub(super) async fn apply(
         self,
         locate: impl FnOnce() -> Result<GuestMemory> + Send + 'static,
-    ) -> Result<(GuestMemory, Filled)> {
+    ) -> Result<GuestMemory> {
         let (working_set, runtime) = (self.working_set, tokio::runtime::Handle::current());
         blocking(move || {
-            let memory = locate()?;
+            let mut memory = locate()?;
             // Reads come last: writing to a page that is mapped costs another fault and a flush.
             memory.unshare(&working_set.written)?;
             let layers = runtime.block_on(self.layers)?;
             layers.iter().try_for_each(|pages| memory.write(pages))?;
             memory.map_in(&working_set.read)?;
-            let filled = Filled {
-                layers,
-                working_set,
-            };
-            Ok((memory, filled))
+            let indexes = layers.iter().flat_map(|it| it.iter().map(|it| it.0));
+            let indexes = Vec::from_iter(BTreeSet::from_iter(indexes));
+            memory.layered = runs_of(&indexes, usize::MAX).into();
+            if !layers.is_empty() {
+                // Freeing megabytes takes a while, and the guest need not wait.
+                runtime.spawn_blocking(|| drop(layers));
+            }
+            Ok(memory)
         })
         .await
     }
 }
 
-impl Filled {
-    pub fn has(&self, index: PageIndex) -> bool {
-        self.working_set.writes(index) || self.layers.iter().any(|it| it.get(index).is_some())
-    }
-}
-
-impl Drop for Filled {
-    fn drop(&mut self) {
-        let layers = std::mem::take(&mut self.layers);
-        if !layers.is_empty() {
-            // Freeing megabytes takes a while, and the guest need not wait.
-            tokio::task::spawn_blocking(|| drop(layers));
-        }
-    }
+/// Takes note of the pages that a load has written beside the filling with `working_set`.
+pub(super) fn note_load(memory: &mut GuestMemory, working_set: &WorkingSet) -> Result<()> {
+    let mut indexes = memory.indexes(Presence::Private)?;
+    indexes.retain(|&it| !includes(&memory.layered, it) && !includes(&working_set.written, it));
+    memory.set_written_by_load(indexes)
 }
 
 #[cfg(test)]
@@ -151,24 +149,28 @@ mod tests {
             ram.len(),
         );
         ram[3 * PAGE_SIZE..][..PAGE_SIZE].fill(2);
+        ram[800 * PAGE_SIZE..][..PAGE_SIZE].fill(2);
 
         let filling = Filling {
             working_set: Arc::new(WorkingSet {
                 written: vec![0..700, 1600..1602],
                 read: vec![1000..1050, 1060..1100],
+                is_complete: true,
             }),
             ..Filling::of(vec![filled([5, 6], 3).into(), filled([6, 1000], 4).into()])
         };
-        let (memory, ours) = filling.apply(|| Ok(memory)).await.unwrap();
-        let has = [699, 700, 1000, 1001].map(|page| ours.has(PageIndex(page)));
-        assert_eq!(has, [true, false, true, false]);
+        let working_set = filling.working_set.clone();
+        let mut memory = filling.apply(|| Ok(memory)).await.unwrap();
+        note_load(&mut memory, &working_set).unwrap();
+        assert_eq!(memory.read_private().unwrap().get(PageIndex(800)), None);
 
         let found = WorkingSet::of(&memory).unwrap();
-        assert_eq!(found.written, [0..700, 1000..1001, 1600..1602]);
+        assert_eq!(found.written, [0..5, 7..700, 1600..1602]);
+        assert!(!found.is_complete);
         assert!(found.read.iter().any(|run| run.contains(&1099)));
         for (index, page) in std::hint::black_box(&ram).chunks(PAGE_SIZE).enumerate() {
             let expected = match index {
-                3 => 2,
+                3 | 800 => 2,
                 5 => 3,
                 6 | 1000 => 4,
                 _ => u8::from(index < 1500),

@@ -37,6 +37,8 @@ pub struct GuestMemory {
     /// The pages that the load itself wrote, for VMGenID, VMClock and kvmclock. If they were saved,
     /// they would overwrite the next load's values, and clones would share a VMGenID.
     written_by_load: Arc<Pages>,
+    /// The runs of pages that the daemon wrote over the file.
+    pub(super) layered: Arc<[Range<u32>]>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -59,13 +61,11 @@ impl GuestMemory {
             vmm,
             regions,
             written_by_load: Arc::default(),
+            layered: Arc::default(),
         })
     }
 
-    /// Takes note of the pages that are private after a load, though the daemon did not make them so.
-    pub(super) fn note_load(&mut self, is_ours: impl Fn(PageIndex) -> bool) -> Result<()> {
-        let mut indexes = self.indexes(Presence::Private)?;
-        indexes.retain(|&index| !is_ours(index));
+    pub(super) fn set_written_by_load(&mut self, indexes: Vec<PageIndex>) -> Result<()> {
         self.written_by_load = Arc::new(self.read(indexes)?);
         Ok(())
     }
@@ -85,6 +85,7 @@ impl GuestMemory {
             vmm,
             regions: Arc::new([region]),
             written_by_load: Arc::default(),
+            layered: Arc::default(),
         }
     }
 
@@ -242,6 +243,7 @@ mod tests {
             vmm: ProcessId::new(rustix::process::getpid()),
             regions: maps.lines().filter_map(Region::parse).collect(),
             written_by_load: Arc::default(),
+            layered: Arc::default(),
         };
         let pieces = memory.pieces(PageIndex(0xbffff), 3 * PAGE_SIZE).unwrap();
         let expected = [

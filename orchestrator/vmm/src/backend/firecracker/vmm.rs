@@ -14,6 +14,7 @@ use serde_json::json;
 use super::api::Api;
 use super::jail::{API_SOCKET, Jail, Jailed};
 use super::vm::{VSOCK_SOCKET, Vm};
+use crate::backend::filling::note_load;
 use crate::backend::memory_file::MEMORY_FILE_NAME;
 use crate::backend::process_id::ProcessId;
 use crate::backend::trimmer::MappedFile;
@@ -118,12 +119,13 @@ impl Vmm {
             }
         };
         let locate = move || await_mapping(&id, shape, &is_loading);
+        let working_set = from.filling.working_set.clone();
         let fill = (from.filling.apply(locate)).inspect(|_| is_filled.store(true, Relaxed));
         let both = async {
             // A failed load ends Firecracker, so its error is the cause of the other.
             let (loaded, filled) = tokio::join!(load, fill);
-            let (mut memory, filled) = loaded.and(filled)?;
-            memory.note_load(|index| filled.has(index)).map(|()| memory)
+            let mut memory = loaded.and(filled)?;
+            note_load(&mut memory, &working_set).map(|()| memory)
         };
         let memory = self.child.step("load the VM", both).await?;
         phases::ended(Phase::Pages);
