@@ -24,6 +24,7 @@ const VOTES_PER_PAGE: usize = 2;
 const NEW_BLOCK_COST: u32 = 128;
 /// A shift by a whole page.
 const PAGE_SHIFT: i16 = 4096;
+const MANY_BASE_PAGES: usize = 8192;
 /// The number of pages between two checks for cancellation.
 const PAGES_PER_POLL: usize = 16;
 
@@ -69,9 +70,9 @@ impl Image {
             goes_on(position)?;
             encoder.add(page_info);
         }
-        // If base pages are most of an image, compressing them dominates the time, so be fast.
-        // Otherwise patching has saved enough time to compress them harder.
-        let effort = if encoder.own_base_pages > page_count / 2 {
+        // If base pages are many and most of an image, compressing them dominates the time, so be
+        // fast. Otherwise there is time to compress them harder.
+        let effort = if encoder.own_base_pages > MANY_BASE_PAGES.max(page_count / 2) {
             Effort::Fast
         } else {
             Effort::Small

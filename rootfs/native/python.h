@@ -45,7 +45,7 @@ WEAK void PyEval_RestoreThread(void *thread);
 WEAK int PyErr_CheckSignals(void);
 WEAK object *PyErr_SetFromErrno(object *kind);
 WEAK void PyErr_SetString(object *kind, const char *message);
-WEAK void *PyObject_Malloc(unsigned long bytes);
+WEAK void *PyObject_Calloc(unsigned long count, unsigned long bytes);
 
 #define FUNCTION(name) \
     object *name(__attribute__((unused)) object *module, __attribute__((unused)) object *argument)

@@ -24,8 +24,9 @@ FUNCTION(python_plug_holes) {
     long left = MAX_PLUGGED_BYTES;
     for (size_t size = SIZE_STEP; size <= MAX_BLOCK_BYTES; size += SIZE_STEP) {
         char *block;
+        // Zeroed, as a hole's old contents would only make the snapshot larger.
         do
-            block = PyObject_Malloc(size);
+            block = PyObject_Calloc(1, size);
         while (block && !is_alone_in_its_pool(block) && (left -= size) > 0);
     }
     return Py_BuildValue("");
