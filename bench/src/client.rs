@@ -77,6 +77,7 @@ pub(crate) struct Function {
     pub name: String,
     pub snapshot_bytes: u64,
     pub stored_bytes: u64,
+    pub runtime_bytes: u64,
     pub code_bytes: u64,
 }
 

@@ -21,6 +21,8 @@ struct Sizes {
     stored: f64,
     /// What it added to the total for all functions.
     added: f64,
+    /// The patches of its started runtime, which are in none of the above.
+    runtime: f64,
 }
 
 pub(crate) fn run(setup: &Setup) -> Result<Findings> {
@@ -35,11 +37,11 @@ pub(crate) fn run(setup: &Setup) -> Result<Findings> {
         ),
     ];
     let rows = cases.iter().map(|(label, it)| {
-        let sizes = [it.diff, it.stored, it.added].map(|it| format!("{it:.2}"));
+        let sizes = [it.diff, it.stored, it.added, it.runtime].map(|it| format!("{it:.2}"));
         [&[(*label).to_owned()][..], &sizes].concat()
     });
     let mut findings = Findings::on(&rig.host);
-    let heads = ["function", "diff", "stored", "added"];
+    let heads = ["function", "diff", "stored", "added", "its runtime"];
     findings.add_table(Table::new("Python functions, idle: MiB", &heads, rows));
     findings.targets = vec![
         Target::at_most("MiB in a small function's diff", cases[0].1.diff, 6.0),
@@ -83,5 +85,6 @@ fn measure(
         diff: mib(function.snapshot_bytes),
         stored: mib(function.stored_bytes),
         added: after - before,
+        runtime: mib(function.runtime_bytes),
     })
 }

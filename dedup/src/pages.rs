@@ -99,6 +99,7 @@ impl Pages {
         }
         self.indexes.truncate(kept);
         self.bytes.truncate(kept * PAGE_SIZE);
+        self.bytes.shrink_to_fit();
     }
 
     /// Each run of consecutive pages, with its first index. One system call can write a run.

@@ -14,7 +14,7 @@ const PIECE_COST: u32 = 24;
 /// A patch of at most this many bytes ends the search for better sources.
 const GOOD_ENOUGH: u32 = 128;
 /// The most that a patch may cost, in percent of one that starts from zeros.
-const MAX_PATCH_PERCENT: u32 = 75;
+const MAX_PATCH_PERCENT: u32 = 64;
 
 /// The best sources found so far for one page. `S` identifies a source page.
 pub(crate) struct Plan<'a, S> {

@@ -8,8 +8,9 @@ use std::time::Duration;
 
 use crate::{FunctionSpec, LogSettings, Runtime};
 
-/// The variables that the loader, libc, Python or the launcher reads before a function is known.
+/// The variables that the agent, the loader, libc, Python or the launcher reads to start a runtime.
 const NAMES: &[&str] = &[
+    "AWS_ACCESS_KEY_ID",
     "AWS_LAMBDA_EXEC_WRAPPER",
     "AWS_LAMBDA_INITIALIZATION_TYPE",
     "AWS_LAMBDA_LOG_FORMAT",

@@ -50,23 +50,19 @@ impl CodeDrive {
         self.state.try_lock()?.kept.clone()
     }
 
-    /// The drive, which stays in memory from now on. It blocks.
-    pub fn get(&self, snapshots: &Snapshots) -> Result<Arc<Staged>> {
-        let drive = self.borrow(snapshots)?;
-        Ok(self.state.lock().kept.insert(drive).clone())
-    }
-
     /// The drive, read from the store if it is not in memory. It blocks.
-    pub fn borrow(&self, snapshots: &Snapshots) -> Result<Arc<Staged>> {
+    pub fn get(&self, snapshots: &Snapshots) -> Result<Arc<Staged>> {
         let mut state = self.state.lock();
-        if let Some(drive) = state.in_use.upgrade() {
-            return Ok(drive);
-        }
-        let stored = state.stored.as_ref().context("the code image is lost")?;
-        let image = snapshots.store.blob(stored.digest())?;
-        let drive = Arc::new(code_drive::holding(&snapshots.host.scratch, &image)?);
+        let drive = match state.in_use.upgrade() {
+            Some(drive) => drive,
+            None => {
+                let stored = state.stored.as_ref().context("the code image is lost")?;
+                let image = snapshots.store.blob(stored.digest())?;
+                Arc::new(code_drive::holding(&snapshots.host.scratch, &image)?)
+            }
+        };
         state.in_use = Arc::downgrade(&drive);
-        Ok(drive)
+        Ok(state.kept.insert(drive).clone())
     }
 
     /// Writes the image to the store. It blocks.

@@ -121,6 +121,11 @@ impl FunctionSnapshot {
         self.diff.stored_bytes()
     }
 
+    /// The size of its started runtime's patches, which other functions may share.
+    pub fn runtime_bytes(&self) -> u64 {
+        (self.footing.runtime.as_ref()).map_or(0, |it| it.diff.stored_bytes())
+    }
+
     pub fn is_merged(&self) -> bool {
         self.merged.get().is_some()
     }
@@ -328,7 +333,7 @@ impl FunctionSnapshot {
     fn decode(&self, below: Held) -> Result<Memory> {
         let open = |position: usize| match self.roots.get(position) {
             Some(root) => self.snapshots.backend.open_root(root),
-            None => Ok(File::open(&*self.code.borrow(&self.snapshots)?)?),
+            None => Ok(File::open(&*self.code.get(&self.snapshots)?)?),
         };
         self.intact(below.decode().and_then(|it| self.diff.over(it, open)))
     }

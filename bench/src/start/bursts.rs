@@ -12,9 +12,10 @@ use crate::program::Program;
 use crate::rig::{Rig, Setup};
 use crate::target::Target;
 
-const MODES: [Mode; 6] = [
+const MODES: [Mode; 7] = [
     Mode::Boot,
     Mode::Plain,
+    Mode::NoSpare,
     Mode::Pooled,
     Mode::Clone,
     Mode::Warm,
@@ -64,37 +65,30 @@ pub(crate) fn run(args: &Args, setup: &Setup) -> Result<Findings> {
     let (plain, mut strays) = (plain.transpose()?, 0);
     for count in counts.into_iter().map(usize::from) {
         eprintln!("  {count} at once");
-        // The slowest clone and plain restore of each round in which every request got a clone.
-        let (mut clones, mut restores) = (Vec::new(), Vec::new());
+        let mut slowest = Vec::from_iter(daemons.modes.iter().map(|&mode| (mode, Vec::new())));
         // A small burst needs more turns to give as many samples.
         for _ in 0..rounds * 4usize.div_ceil(count) {
-            let mut slowest_restore = None;
-            for &mode in &daemons.modes {
-                let times = match (mode, &plain) {
+            for (mode, slowest) in &mut slowest {
+                let all = match (*mode, &plain) {
                     (Mode::Plain, Some(plain)) => {
                         daemons.usual.end_instances()?;
-                        plain.burst(count)?.iter().map(|it| it.millis).collect()
+                        let restores = plain.burst(count)?.into_iter();
+                        restores.map(|it| (it.millis, true)).collect()
                     }
-                    _ => daemons.subject(mode).burst(mode, count)?,
+                    _ => daemons.subject(*mode).burst(*mode, count)?,
                 };
-                let slowest = times.iter().copied().fold(0.0, f64::max);
-                match (mode, slowest_restore) {
+                if *mode == Mode::Boot {
                     // Booted guests share no memory, so end them to free it.
-                    (Mode::Boot, _) => daemons.subject(mode).end_instances()?,
-                    (Mode::Plain, _) => slowest_restore = Some(slowest),
-                    (Mode::Clone, Some(restore)) if times.len() == count => {
-                        clones.push(slowest);
-                        restores.push(restore);
-                    }
-                    _ => {}
+                    daemons.subject(*mode).end_instances()?;
                 }
+                slowest.push(all.iter().map(|it| it.0).fold(0.0, f64::max));
+                let times = Vec::from_iter(all.iter().filter(|it| it.1).map(|it| it.0));
                 strays += count - times.len();
                 chart.add_batch(format!("{count} at once"), mode.label(), &times);
             }
         }
-        if count > 1 && !clones.is_empty() {
-            let measure = format!("The slowest of {count} clones, to that of plain restores");
-            (findings.targets).push(Target::paired(measure, &clones, &restores, 0.8));
+        if count > 1 {
+            findings.targets.extend(judge(count, &slowest));
         }
     }
     if strays > 0 {
@@ -105,4 +99,19 @@ pub(crate) fn run(args: &Args, setup: &Setup) -> Result<Findings> {
     findings.note_unsettled(daemons.unsettled());
     findings.add_charts([chart]);
     Ok(findings)
+}
+
+/// Compares each round's slowest requests. A daemon keeps spare VMMs for a burst like its last one,
+/// so a first burst lies between the two ratios.
+fn judge(count: usize, slowest: &[(Mode, Vec<f64>)]) -> Vec<Target> {
+    let of = |mode| slowest.iter().find(|it| it.0 == mode).map(|it| &it.1);
+    let target = |(mode, when)| {
+        let measure = format!("The slowest of {count} clones {when}, to that of plain restores");
+        Some(Target::paired(measure, of(mode)?, of(Mode::Plain)?, 0.8))
+    };
+    let cases = [
+        (Mode::Clone, "in a repeated burst"),
+        (Mode::NoSpare, "with no spare VMM"),
+    ];
+    cases.into_iter().filter_map(target).collect()
 }

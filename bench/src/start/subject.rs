@@ -51,15 +51,14 @@ impl<'a> Subject<'a> {
         Ok(Sample::over_http(millis, reply.phases))
     }
 
-    /// Sends `count` requests at once, and returns the milliseconds of those that started as
-    /// `mode`. A late request may instead take the instance of one that has finished.
-    pub fn burst(&self, mode: Mode, count: usize) -> Result<Vec<f64>> {
+    /// Sends `count` requests at once, and returns the milliseconds of each, and whether it started
+    /// as `mode`. A late request may instead take the instance of one that has finished.
+    pub fn burst(&self, mode: Mode, count: usize) -> Result<Vec<(f64, bool)>> {
         self.prepare(mode, count)?;
         self.rig.settle();
         let replies = self.send_burst(count)?.into_iter();
         self.rig.settle();
-        let of_mode = replies.filter(|it| is_of(mode, &it.1));
-        Ok(of_mode.map(|it| it.0).collect())
+        Ok(replies.map(|it| (it.0, is_of(mode, &it.1))).collect())
     }
 
     /// Deploys another function that keeps `count` VMs running.

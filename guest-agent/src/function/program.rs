@@ -47,6 +47,8 @@ pub(super) struct Program {
     pub logs: Logs,
     /// Whether the next request must reseed, as other requests start from the same state.
     pub reseed: bool,
+    /// How long its runtime took to start, if that was before the function was known.
+    pub head_start: Duration,
     credentials: credentials::Endpoint,
     /// The status file, which only a managed runtime has.
     status: Option<StatusFile>,
@@ -94,6 +96,7 @@ impl Program {
             sandbox,
             logs,
             reseed: true,
+            head_start: Duration::ZERO,
             credentials,
             status,
             was_given_keys: has_key_variables && !is_managed,

@@ -14,7 +14,6 @@ use fcfaas_protocol::{
 use fcfaas_rewind::Tracker;
 
 use super::program::{Init, Program};
-use super::started_runtime::WaitingProgram;
 use super::{Context, rehearsal};
 use crate::error::Result;
 use crate::network::Network;
@@ -54,7 +53,7 @@ struct Search<'a> {
     context: &'a mut Context,
     waiter: &'a mut Waiter,
     /// A started runtime, for the first run.
-    waiting: Option<WaitingProgram>,
+    waiting: Option<Program>,
     tracker: Tracker,
     loaded: Loaded,
     sharing: Sharing,
@@ -67,7 +66,7 @@ struct Search<'a> {
 /// Runs init, and leaves the program ready for a snapshot.
 pub(super) fn load(
     context: &mut Context,
-    waiting: Option<WaitingProgram>,
+    waiting: Option<Program>,
     waiter: &mut Waiter,
 ) -> Init<Shared> {
     let (tracker, traffic) = (Tracker::best(), context.network.traffic()?);
@@ -177,10 +176,9 @@ impl Search<'_> {
             true => LauncherOrder::Watch { until, prepares },
             false => LauncherOrder::Unshared,
         };
-        let (started, program) = (Instant::now(), self.waiting.take());
-        let head_start = program.as_ref().map_or(Duration::ZERO, |it| it.took);
-        let program = match program {
-            Some(waiting) => waiting.program.take_on(self.context, &order, self.waiter)?,
+        let started = Instant::now();
+        let program = match self.waiting.take() {
+            Some(waiting) => waiting.take_on(self.context, &order, self.waiter)?,
             None => Program::start(self.context, &order, self.waiter)?,
         };
         let mut program = match program {
@@ -193,7 +191,7 @@ impl Search<'_> {
         };
         self.loaded.warmups = 0;
         if program.api.is_waiting() {
-            self.whole_init = head_start + started.elapsed();
+            self.whole_init = program.head_start + started.elapsed();
             // Init may have ended without reaching the point, as one run can differ from another.
             if let SharedInit::Until(_) = self.sharing.shared {
                 self.sharing = Sharing {

@@ -1,6 +1,6 @@
 //! A runtime that starts before its function is known, so that functions can share its memory.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use fcfaas_protocol::FunctionSpec;
 
@@ -13,15 +13,8 @@ use crate::waiter::Waiter;
 
 pub(crate) struct StartedRuntime {
     /// Declared before `context`, in whose network it runs.
-    waiting: WaitingProgram,
+    program: Program,
     context: Context,
-}
-
-/// A launcher that waits for its function's code and variables.
-pub(super) struct WaitingProgram {
-    pub program: Program,
-    /// How long it took to get there.
-    pub took: Duration,
 }
 
 impl StartedRuntime {
@@ -29,16 +22,15 @@ impl StartedRuntime {
     pub fn start(spec: FunctionSpec, layout: &Layout, waiter: &mut Waiter) -> Result<Self> {
         let (context, started) = (Context::new(spec, layout)?, Instant::now());
         match Program::start(&context, &LauncherOrder::AwaitFunction, waiter)? {
-            Ok(program) => {
-                let took = started.elapsed();
-                let waiting = WaitingProgram { program, took };
-                Ok(Self { waiting, context })
+            Ok(mut program) => {
+                program.head_start = started.elapsed();
+                Ok(Self { program, context })
             }
             Err(error) => Err(Error::Sandbox(String::from_utf8_lossy(&error).into())),
         }
     }
 
-    pub(super) fn assign(self, spec: FunctionSpec) -> Result<(Context, WaitingProgram)> {
+    pub(super) fn assign(self, spec: FunctionSpec) -> Result<(Context, Program)> {
         if spec.anonymous().as_ref() != Some(&self.context.spec) {
             return Err(Error::OutOfTurn("a function for another runtime"));
         }
@@ -47,7 +39,7 @@ impl StartedRuntime {
                 spec,
                 ..self.context
             },
-            self.waiting,
+            self.program,
         ))
     }
 }

@@ -105,7 +105,10 @@ impl Flows {
                     connection.receive(packet.bytes, segment, &sandbox.writer);
                     self.note_waiting(&flow, connection);
                 }
-                None if control == TcpControl::Rst => flow.abandoned.notify_one(),
+                // A reset with another number answers an earlier flow between the same ports.
+                None if control == TcpControl::Rst && segment.seq_number == flow.syn.seq + 1 => {
+                    flow.abandoned.notify_one();
+                }
                 None => {}
             },
             (None, TcpControl::Rst, _) | (None, _, None) => {}

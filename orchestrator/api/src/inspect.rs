@@ -127,6 +127,7 @@ pub(super) fn describe(entry: &FunctionEntry) -> FunctionInfo {
             .unwrap_or_default(),
         snapshot_bytes,
         stored_bytes,
+        runtime_bytes: held.as_ref().map_or(0, |held| held.runtime_bytes()),
         code_bytes: held.as_ref().map_or(0, |held| held.code_bytes()),
     }
 }

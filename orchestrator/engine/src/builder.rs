@@ -157,7 +157,10 @@ impl SnapshotBuilder {
         let runtime = match self.snapshots.runtime(tenant, key) {
             Some(runtime) => runtime,
             None => {
-                let guest_spec = self.launcher.empty_guest(*shape, roots.clone())?;
+                let guest_spec = GuestSpec {
+                    reservation: program.guest_spec.reservation.clone(),
+                    ..self.launcher.empty_guest(*shape, roots.clone())?
+                };
                 let started = self.start_runtime(tenant, key, &base, guest_spec, spec);
                 started
                     .await

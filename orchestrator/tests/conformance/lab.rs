@@ -17,6 +17,8 @@ const ROUTINE: &[&str] = &[
     "an_instance_shrinks_and_carries_on_through_five_wakes",
     "a_woken_instance_still_rewinds_and_has_the_time",
     "a_request_calls_off_a_deduplication",
+    "only_a_tenants_own_functions_share_a_start_and_none_can_tell",
+    "a_pool_follows_demand",
     "forks_share_a_cache_and_nothing_after_it",
     "each_vmm_has_its_own_user_root_and_cgroup",
     "a_start_takes_a_spare_vmm_or_does_without",

@@ -264,6 +264,7 @@ const VM_BACKENDS: &[Scenario] = scenarios![
     ahead::a_pool_follows_demand,
     memory::a_tenants_functions_share_pages_and_outlive_each_other,
     started_runtime::only_a_tenants_own_functions_share_a_start_and_none_can_tell,
+    started_runtime::a_functions_own_keys_win_over_its_roles,
     started_runtime::a_library_in_the_package_is_found_by_its_name,
     started_runtime::a_file_that_init_read_is_stored_only_in_the_code_image,
     memory::damage_in_memory_costs_a_clone_or_a_rebuild,
@@ -290,6 +291,29 @@ const FIRECRACKER_ONLY: &[Scenario] = scenarios![
     idle::every_wake_has_a_new_generation_id,
 ];
 
+/// A routine run must end within half an hour from a clean clone, so it leaves these out. Each
+/// repeats what a shorter scenario or another backend shows, with more faults or more clients.
+const NOT_ROUTINE: &[&str] = &[
+    "process::a_change_moves_as_few_bytes_among_many_functions",
+    "process::a_connection_that_cannot_be_opened_ahead_fails_no_request",
+    "process::a_crash_at_any_point_loses_and_leaves_nothing_and_spares_a_neighbour",
+    "process::a_crash_at_each_journal_write_repeats_no_journalled_task",
+    "process::a_soak_gives_right_answers_or_errors_and_leaks_nothing",
+    "process::a_users_function_is_measured_under_every_mode",
+    "process::boto3_drives_standard_workflows_and_their_integrations",
+    "process::each_tick_fires_once_among_hosts_that_are_killed",
+    "process::reserved_concurrency_and_quotas_hold_for_all_hosts_together",
+    "process::the_aws_cli_drives_versions_workers_and_redrives",
+    "process::the_quick_suite_writes_a_report_that_compares",
+    "process::three_hosts_survive_faults_with_nothing_lost_and_no_wrong_answer",
+    "qemu::a_client_from_init_works_across_rewinds_clones_and_wakes",
+    "qemu::a_fan_out_that_outgrows_its_vm_spills_to_clones",
+    "qemu::a_fork_bomb_is_contained",
+    "qemu::a_frozen_garbling_or_flooding_guest_costs_only_its_request",
+    "qemu::a_full_disk_refuses_changes_and_serves_on",
+    "qemu::python_never_repeats_itself",
+];
+
 const SLOW_SECONDS: u64 = 10;
 
 /// Running daemons that no scenario is using.
@@ -314,10 +338,9 @@ fn main() -> ExitCode {
     trials.extend(trials_of(Backend::Qemu, &[EVERY_BACKEND, VM_BACKENDS]));
     let is_routine = arguments.filter.is_none() && std::env::var_os("FCFAAS_THOROUGH").is_none();
     if is_routine {
-        eprintln!(
-            "SKIPPED: {} long scenarios on QEMU; FCFAAS_THOROUGH=1 runs them",
-            LONG.len() + LONG_VM_BACKENDS.len()
-        );
+        trials.retain(|trial| !NOT_ROUTINE.contains(&trial.name()));
+        let count = LONG.len() + LONG_VM_BACKENDS.len() + NOT_ROUTINE.len();
+        eprintln!("SKIPPED: {count} long scenarios; FCFAAS_THOROUGH=1 runs them");
     } else {
         trials.extend(trials_of(Backend::Qemu, &[LONG_VM_BACKENDS, LONG]));
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::daemon::Daemon;
+use crate::daemon::{Daemon, PATIENT, succeeds};
 
 /// Returns what a function can see of its process, and last the values that a start draws.
 const OBSERVER: &str = r#"
@@ -76,6 +76,26 @@ pub fn only_a_tenants_own_functions_share_a_start_and_none_can_tell(daemon: &mut
     }
 }
 
+pub fn a_functions_own_keys_win_over_its_roles(daemon: &mut Daemon) {
+    const SOURCE: &str = "import os\ndef handler(*_):\n    \
+        return [os.environ.get(it) for it in ('AWS_ACCESS_KEY_ID', 'AWS_SESSION_TOKEN')]\n";
+    let file = daemon.dir.path().join("keys.json");
+    let keys = json!({"AccessKeyId": "ROLE", "SecretAccessKey": "hush", "SessionToken": "token"});
+    fs::write(&file, keys.to_string()).unwrap();
+    daemon.relaunch(&format!(
+        "{PATIENT}\n[[roles]]\nrole = 'app'\ncredentials_file = {file:?}"
+    ));
+    for (variable, expected) in [
+        ("--env=OTHER=1", json!(["ROLE", "token"])),
+        ("--env=AWS_ACCESS_KEY_ID=OWN", json!(["OWN", null])),
+    ] {
+        daemon.deploy_source("signer", "app.py", SOURCE, &["--role=app", variable]);
+        assert_eq!(daemon.invoke("signer", &json!({})).result(), &expected);
+    }
+    daemon.ok(&["delete", "signer"]);
+    daemon.restore_settings();
+}
+
 pub fn a_library_in_the_package_is_found_by_its_name(daemon: &mut Daemon) {
     const SOURCE: &str = "import ctypes\nown = ctypes.CDLL('libown.so')\n\
         def handler(event, context):\n    return own.answer()\n";
@@ -86,7 +106,7 @@ pub fn a_library_in_the_package_is_found_by_its_name(daemon: &mut Daemon) {
     fs::write(path("own.c"), "int answer(void) { return 42; }").unwrap();
     let mut compile = std::process::Command::new("cc");
     compile.args(["-shared", "-fPIC", "-o"]);
-    crate::daemon::succeeds(compile.arg(path("lib/libown.so")).arg(path("own.c")));
+    succeeds(compile.arg(path("lib/libown.so")).arg(path("own.c")));
     daemon.deploy("linked", folder.path().to_str().unwrap(), &[]);
     assert_eq!(daemon.invoke("linked", &json!({})).result(), 42);
     daemon.ok(&["delete", "linked"]);

@@ -94,7 +94,7 @@ pub enum State {
     Busy,
     /// Running and free.
     Warm,
-    /// Loaded, and not yet resumed.
+    /// Started ahead of need, and yet to run any of its function's code.
     Pooled,
     /// Held as patches, with no VMM.
     Deduplicated,
