@@ -15,6 +15,7 @@ use crate::stand_in::Machine;
 use crate::world::*;
 
 const SYN: u8 = 2;
+const RST: u8 = 4;
 const ACK: u8 = 16;
 
 pub fn frame(protocol: u8, to: [u8; 4], payload: &[u8]) -> Vec<u8> {
@@ -42,6 +43,23 @@ fn near(rng: &mut Rng, number: u32) -> [u8; 4] {
         _ => 0,
     };
     number.wrapping_add_signed(error).to_be_bytes()
+}
+
+pub fn a_reset_of_an_earlier_flow_spares_one_that_connects() {
+    let ((_listener, address), (gateway, _)) = (listen(), gateway("203.0.113.2"));
+    let (link, wire) = Link::for_qemu().unwrap();
+    let (wire, mut reply) = (UnixDatagram::from(wire), [0; 200]);
+    for (seq, flags) in [(1000_u32, SYN), (500, RST)] {
+        let ports = [999, address.port()].map(u16::to_be_bytes).concat();
+        let rest = [0, 0, 0, 0, 0x50, flags, 255, 255, 0, 0, 0, 0];
+        let segment = [&ports[..], &seq.to_be_bytes(), &rest].concat();
+        wire.send(&frame(6, SERVER.octets(), &segment)).unwrap();
+    }
+    gateway.attach(link);
+    wire.set_nonblocking(false).unwrap();
+    wire.set_read_timeout(Some(PATIENCE)).unwrap();
+    wire.recv(&mut reply).unwrap();
+    assert_eq!(reply[47], SYN | ACK);
 }
 
 pub fn no_frame_breaks_the_gateway() {

@@ -44,6 +44,7 @@ fn main() {
         links::an_unprivileged_vmm_carries_offloaded_frames,
         links::no_byte_is_lost_between_links,
         links::a_clone_is_reset_and_may_reuse_its_ports,
+        garbage::a_reset_of_an_earlier_flow_spares_one_that_connects,
         links::qemu_takes_its_descriptor,
         names::an_unknown_type_is_not_implemented,
         endings::acknowledged_bytes_outlive_the_gateway,
