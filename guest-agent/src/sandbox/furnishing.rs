@@ -27,22 +27,27 @@ const PROCESSOR_FOLDERS: &[&str] = &[
 /// The field of `/proc/PID/stat` with the end of the environment, counted from the state.
 const ENVIRONMENT_END_FIELD: usize = 48;
 
-/// Whether the code has libraries on `LD_LIBRARY_PATH`. A running loader would miss them: it has
-/// chosen the runtime's own libraries, and remembers which folders were absent.
+/// Whether the code may have libraries on `LD_LIBRARY_PATH` that a running loader would miss.
 pub(super) fn has_libraries(code: &Path) -> bool {
     let (task, layers) = (code.join(code_folder::TASK), code.join(code_folder::LAYERS));
-    let searched = [task.join("lib"), layers.join("lib"), task];
-    searched.iter().any(|folder| {
-        let mut entries = fs::read_dir(folder).into_iter().flatten().flatten();
-        // A link means something only inside the sandbox.
-        folder.is_symlink() || entries.any(|it| concerns_loader(&it.file_name().to_string_lossy()))
-    })
+    // The loader has chosen the runtime's own libraries.
+    let is_rival = |name: &str| name.starts_with("lib") && name.contains(".so");
+    // It also remembers that these folders were absent, and a library may have any name.
+    let is_hidden = |name: &str| !name.ends_with(".py") && !name.ends_with(".pyc");
+    has_entry(&task, is_rival)
+        || has_entry(&task.join("lib"), is_hidden)
+        || has_entry(&layers.join("lib"), is_hidden)
 }
 
-fn concerns_loader(name: &str) -> bool {
-    let is_extension = name.contains(".cpython-") || name.contains(".abi3.");
-    let is_library = name.split('.').skip(1).any(|part| part == "so");
-    is_library && !is_extension || PROCESSOR_FOLDERS.contains(&name)
+/// Whether the loader could find a file in `folder` whose name `counts`.
+fn has_entry(folder: &Path, counts: impl Fn(&str) -> bool) -> bool {
+    let is_found = |entry: fs::DirEntry| {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        let is_folder = entry.file_type().is_ok_and(|it| it.is_dir());
+        !is_folder && counts(&name) || PROCESSOR_FOLDERS.contains(&&*name)
+    };
+    // A link means something only inside the sandbox.
+    folder.is_symlink() || fs::read_dir(folder).is_ok_and(|all| all.flatten().any(is_found))
 }
 
 /// Mounts the code in the sandbox of `pid`. The mounts keep the image's flags, and so are read-only.
@@ -90,7 +95,8 @@ mod tests {
         for (file, expected) in [
             ("task/libz.so.1", true),
             ("task/lib/libpq.so", true),
-            ("layers/lib/magic.so", true),
+            ("layers/lib/magic.bin", true),
+            ("task/lib/models/tree.json", false),
             ("task/glibc-hwcaps/x86-64-v3/libm.so.6", true),
             ("task/_cffi_backend.cpython-311-x86_64-linux-gnu.so", false),
             ("task/numpy.libs/libgfortran.so.5", false),

@@ -15,6 +15,7 @@ use crate::lambda::{CUSTOM_RUNTIME, EVALUATOR, quoted};
 
 crate::cases![
     layers_are_read_only_at_opt,
+    a_pth_file_adds_folders_and_runs_code,
     a_layers_bootstrap_runs_unless_the_package_has_one,
     a_wrapper_starts_a_managed_runtime,
     an_image_is_the_whole_root,
@@ -46,6 +47,16 @@ fn layers_are_read_only_at_opt() {
     host.load(spec()).unwrap();
     let expression = "[shared.ANSWER, os.statvfs('/opt').f_flag & os.ST_RDONLY]";
     assert_eq!(host.invoke(&quoted(expression)).ok(), json!([42, 1]));
+}
+
+fn a_pth_file_adds_folders_and_runs_code() {
+    let mut host = Host::start("app.py", &format!("{EVALUATOR}\nimport shared"));
+    let lines = "vendor\nimport os; os.environ['HOOKED'] = 'yes'\n";
+    host.add("opt/python/more.pth", lines);
+    host.add("opt/python/vendor/shared.py", "ANSWER = 42");
+    host.load(spec()).unwrap();
+    let expression = "[shared.ANSWER, os.environ['HOOKED']]";
+    assert_eq!(host.invoke(&quoted(expression)).ok(), json!([42, "yes"]));
 }
 
 fn a_layers_bootstrap_runs_unless_the_package_has_one() {

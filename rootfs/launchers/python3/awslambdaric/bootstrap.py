@@ -9,6 +9,7 @@ from __future__ import annotations
 import importlib
 import json
 import os
+import site
 import sys
 import traceback
 
@@ -32,14 +33,18 @@ CO_COROUTINE = 0x80
 TRACE_VARIABLE = b"_X_AMZN_TRACE_ID"
 
 
-def set_up_path() -> None:
-    """Puts the package and then the layers first, and the launcher's folder last."""
+def own_folders() -> list[str]:
+    """The folders of the package and of the layers, in the order in which they are searched."""
     version = f"python{sys.version_info.major}.{sys.version_info.minor}"
     layers = [f"/opt/python/lib/{version}/site-packages", "/opt/python"]
+    return [os.environ["LAMBDA_TASK_ROOT"], *layers]
+
+
+def set_up_path() -> None:
+    """Puts the function's own folders first, and the launcher's folder last."""
     rest = [folder for folder in sys.path if folder != LAUNCHER_FOLDER]
     # AWS's base images keep boto3 in /var/runtime.
-    last = [LAUNCHER_FOLDER, "/var/runtime"]
-    sys.path[:] = [os.environ["LAMBDA_TASK_ROOT"], *layers, *rest, *last]
+    sys.path[:] = [*own_folders(), *rest, LAUNCHER_FOLDER, "/var/runtime"]
 
 
 def user_stack(error: BaseException) -> list[str]:
@@ -84,6 +89,9 @@ def load_handler(name: str) -> Handler:
     if module_name.partition(".")[0] in sys.builtin_module_names:
         message = f"Cannot use built-in module {module_name} as a handler module"
         raise FaultException(FaultException.BUILT_IN_MODULE_CONFLICT, message)
+    # As on Lambda, `.pth` files add folders and run code, as namespace packages and agents need.
+    for folder in own_folders():
+        site.addsitedir(folder)
     try:
         module = importlib.import_module(module_name)
     except ImportError as error:
