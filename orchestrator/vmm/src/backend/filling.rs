@@ -1,6 +1,6 @@
-//! Writes and prefetches pages in a guest's memory before the guest runs.
+//! Writes pages into a guest's memory before the guest runs, and prefetches others.
 //!
-//! A prefetch changes no byte, so it cannot undo what the VMM or its devices write meanwhile.
+//! A prefetch changes no byte, so it may overlap the load, the devices and the guest itself.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -10,6 +10,8 @@ use fcfaas_dedup::{PageIndex, Pages};
 use fcfaas_model::Result;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use tokio::runtime::Handle;
+use tokio::sync::oneshot;
 
 use super::GuestMemory;
 use super::pagemap::Presence;
@@ -35,7 +37,7 @@ pub struct WorkingSet {
 pub struct Filling {
     /// A future, so that the pages can be decoded while the VMM loads.
     pub layers: BoxFuture<'static, Result<Layers>>,
-    /// Pages to fault in on the host before the guest runs.
+    /// Pages to fault in on the host. Nothing waits for that.
     pub working_set: Arc<WorkingSet>,
 }
 
@@ -56,6 +58,12 @@ impl WorkingSet {
     /// Whether the guest of `memory` would show more than this set does.
     pub fn is_worse_than(&self, memory: &GuestMemory) -> bool {
         !self.is_complete && (self.read.is_empty() || memory.layered.is_empty())
+    }
+
+    fn prefetch(&self, memory: &GuestMemory) -> Result<()> {
+        // Reads come last: writing to a page that is mapped costs another fault and a flush.
+        memory.unshare(&self.written)?;
+        memory.map_in(&self.read)
     }
 
     /// All runs, the surest first.
@@ -84,29 +92,27 @@ impl Filling {
         }
     }
 
-    /// Fills the memory that `locate` finds. `locate` may block.
+    /// Writes the layers into the memory that `locate` finds, and begins the prefetch. `locate`
+    /// may block.
     pub(super) async fn apply(
         self,
         locate: impl FnOnce() -> Result<GuestMemory> + Send + 'static,
     ) -> Result<GuestMemory> {
-        let (working_set, runtime) = (self.working_set, tokio::runtime::Handle::current());
-        blocking(move || {
+        let (runtime, (sender, written)) = (Handle::current(), oneshot::channel());
+        let work = blocking(move || {
             let mut memory = locate()?;
-            // Reads come last: writing to a page that is mapped costs another fault and a flush.
-            memory.unshare(&working_set.written)?;
             let layers = runtime.block_on(self.layers)?;
             layers.iter().try_for_each(|pages| memory.write(pages))?;
-            memory.map_in(&working_set.read)?;
             let indexes = layers.iter().flat_map(|it| it.iter().map(|it| it.0));
             let indexes = Vec::from_iter(BTreeSet::from_iter(indexes));
             memory.layered = runs_of(&indexes, usize::MAX).into();
-            if !layers.is_empty() {
-                // Freeing megabytes takes a while, and the guest need not wait.
-                runtime.spawn_blocking(|| drop(layers));
-            }
-            Ok(memory)
-        })
-        .await
+            let _ = sender.send(memory.clone());
+            self.working_set.prefetch(&memory).map(|()| memory)
+        });
+        match written.await {
+            Ok(memory) => Ok(memory),
+            Err(_) => work.await,
+        }
     }
 }
 
@@ -151,16 +157,14 @@ mod tests {
         ram[3 * PAGE_SIZE..][..PAGE_SIZE].fill(2);
         ram[800 * PAGE_SIZE..][..PAGE_SIZE].fill(2);
 
-        let filling = Filling {
-            working_set: Arc::new(WorkingSet {
-                written: vec![0..700, 1600..1602],
-                read: vec![1000..1050, 1060..1100],
-                is_complete: true,
-            }),
-            ..Filling::of(vec![filled([5, 6], 3).into(), filled([6, 1000], 4).into()])
+        let working_set = WorkingSet {
+            written: vec![0..700, 1600..1602],
+            read: vec![1000..1050, 1060..1100],
+            is_complete: true,
         };
-        let working_set = filling.working_set.clone();
+        let filling = Filling::of(vec![filled([5, 6], 3).into(), filled([6, 1000], 4).into()]);
         let mut memory = filling.apply(|| Ok(memory)).await.unwrap();
+        working_set.prefetch(&memory).unwrap();
         note_load(&mut memory, &working_set).unwrap();
         assert_eq!(memory.read_private().unwrap().get(PageIndex(800)), None);
 

@@ -21,8 +21,8 @@ use crate::host::cpu;
 const PIECES_PER_CALL: usize = 1024;
 const MAX_PIECE_BYTES: usize = 1 << 20;
 
-/// Fewer pages than this are written faster than another thread can start.
-const PAGES_PER_THREAD: usize = 256;
+/// One thread writes about this many pages while a VMM loads. More threads would only delay the load.
+const PAGES_PER_THREAD: usize = 2048;
 const MAX_THREADS: usize = 4;
 
 /// The kernel's default window: one read fault maps all cached pages in an aligned range this big.

@@ -1,5 +1,6 @@
 //! A jailed Firecracker with no guest yet, which can boot a guest or load a snapshot.
 
+use std::fs;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
@@ -133,14 +134,14 @@ impl Vmm {
     }
 }
 
-/// Blocks until the VMM has mapped its memory file, or `load` has been dropped.
+/// Blocks until the VMM has mapped its memory file and then a vCPU, or `load` has been dropped.
+///
+/// Until then the load changes its address space often, and writes would hold that up. After it,
+/// the load mostly waits for KVM.
 fn await_mapping(vmm: &ProcessId, shape: Shape, load: &Weak<()>) -> Result<GuestMemory> {
-    loop {
+    let maps = || vmm.with(|pid| Ok(fs::read_to_string(format!("/proc/{pid}/maps"))?));
+    while load.strong_count() > 0 && !maps()?.contains("kvm-vcpu") {
         std::thread::sleep(MAPPING_POLL);
-        let is_over = load.strong_count() == 0;
-        let found = GuestMemory::locate(vmm.clone(), shape.ram_bytes());
-        if found.is_ok() || is_over {
-            return found;
-        }
     }
+    GuestMemory::locate(vmm.clone(), shape.ram_bytes())
 }
