@@ -30,7 +30,7 @@ pub fn run(config: &Config, page_counts: &[u16], samples: u32) -> Result<()> {
         let saved = (backend.save_unbooted(&new_instance_id(), &guest_spec)).await?;
         let memory = MemoryFile::new(&host.scratch, guest_spec.shape.ram_bytes(), &saved.pages);
         let memory = Arc::new(memory?);
-        for &count in (0..samples).flat_map(|_| page_counts) {
+        for (turn, &count) in (0..).zip((0..samples).flat_map(|_| page_counts)) {
             let from = Restore {
                 filling: Filling::of(vec![scattered(count)]),
                 ..Restore::plain(memory.clone(), saved.device_state.clone())
@@ -39,6 +39,7 @@ pub fn run(config: &Config, page_counts: &[u16], samples: u32) -> Result<()> {
             while backend.is_refilling() {
                 tokio::time::sleep(REST).await;
             }
+            std::thread::sleep(offset(turn));
             let load = phases::with_stopwatch(async {
                 phases::begin(Instant::now());
                 let machine = backend.load(&new_instance_id(), &guest_spec, from).await?;
@@ -50,6 +51,13 @@ pub fn run(config: &Config, page_counts: &[u16], samples: u32) -> Result<()> {
         }
         Ok(())
     })
+}
+
+/// Spreads loads evenly over the kernel's tick. A load waits for ticks, and so does the end of the
+/// VMM before it, so all would otherwise begin at the same point of one.
+fn offset(turn: u32) -> Duration {
+    const GOLDEN_RATIO: f64 = 1.618_034;
+    Duration::from_millis(20).mul_f64((f64::from(turn) * GOLDEN_RATIO).fract())
 }
 
 /// `count` pages in runs of four, starting at 16 MiB, where the guest's kernel is loaded.
