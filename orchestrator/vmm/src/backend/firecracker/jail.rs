@@ -86,22 +86,16 @@ impl Jailer {
         Ok((cell, link))
     }
 
-    /// Raises a started VMM's limits to fit its guest, and gives it its function's CPU share.
-    pub fn make_room(
-        &self,
-        vmm: &mut Child,
-        cgroup: &Cgroup,
-        guest_spec: &GuestSpec,
-    ) -> Result<()> {
-        // The cgroup counts a written page up to three times: as the guest's copy, as the hole that
-        // it filled in the memory file, and in the diff that a save writes.
-        let limits = Limits {
-            memory_bytes: 3 * guest_spec.shape.ram_bytes() + VMM_BYTES,
-            cpus: guest_spec.shape.vcpus + VMM_CPUS,
-        };
-        self.cgroups.limit(cgroup, limits)?;
-        share_processors(vmm, self.cgroups.clone(), guest_spec, Some(limits));
-        Ok(())
+    /// Raises a started VMM's limits to fit its guest.
+    pub fn make_room(&self, cgroup: &Cgroup, guest_spec: &GuestSpec) -> Result<()> {
+        self.cgroups.limit(cgroup, limits_of(guest_spec))
+    }
+
+    /// Gives a VMM its function's CPU share. While it moves, no process can start a thread, as a
+    /// load must.
+    pub fn share_processors(&self, vmm: &mut Child, guest_spec: &GuestSpec) {
+        let limits = Some(limits_of(guest_spec));
+        share_processors(vmm, self.cgroups.clone(), guest_spec, limits);
     }
 
     /// Runs the jailer, which then executes Firecracker. This call blocks.
@@ -137,6 +131,15 @@ impl Jailer {
             child: Child::spawn(&self.host, &cell.id.clone(), command, cell)?,
             link,
         })
+    }
+}
+
+fn limits_of(guest_spec: &GuestSpec) -> Limits {
+    // The cgroup counts a written page up to three times: as the guest's copy, as the hole that it
+    // filled in the memory file, and in the diff that a save writes.
+    Limits {
+        memory_bytes: 3 * guest_spec.shape.ram_bytes() + VMM_BYTES,
+        cpus: guest_spec.shape.vcpus + VMM_CPUS,
     }
 }
 

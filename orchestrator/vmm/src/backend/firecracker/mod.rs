@@ -78,9 +78,7 @@ impl Firecracker {
         vmm.child.keep(Box::new(guest_spec.resources()));
         // Done on this thread: the tmpfs and cgroup calls below are faster than waking another.
         let cgroup = vmm.cgroup.upgrade().context("the VMM has ended")?;
-        self.0
-            .jailer
-            .make_room(&mut vmm.child, &cgroup, guest_spec)?;
+        self.0.jailer.make_room(&cgroup, guest_spec)?;
         for (index, root) in guest_spec.roots.iter().enumerate() {
             vmm.jail
                 .link(&self.0.staged_root(root)?, &root_drive(index))?;
@@ -90,7 +88,8 @@ impl Firecracker {
     }
 
     async fn power_on(&self, id: &str, guest_spec: &GuestSpec) -> Result<Vm> {
-        let vmm = self.launch(id, guest_spec).await?;
+        let mut vmm = self.launch(id, guest_spec).await?;
+        self.0.jailer.share_processors(&mut vmm.child, guest_spec);
         let (shared, jail) = (self.0.clone(), vmm.jail.clone());
         let furnish = move || {
             jail.copy(&shared.boot.kernel.vmlinux, vmm::KERNEL)?;
@@ -177,6 +176,8 @@ impl Backend for Firecracker {
         let (vmm, began) = (self.launch(id, guest_spec).await?, Instant::now());
         let (vm, shared) = (vmm.load(guest_spec.shape, from).await, self.0.clone());
         (self.0.spares).refill(began.elapsed(), move || shared.clone().start_vmm());
-        Ok(Box::new(vm?))
+        let mut vm = vm?;
+        (self.0.jailer).share_processors(vm.child(), guest_spec);
+        Ok(Box::new(vm))
     }
 }

@@ -15,7 +15,7 @@ use tokio::net::UnixStream;
 
 use super::api::connect_vsock;
 use super::vmm::Vmm;
-use crate::backend::{Gauge, GuestMemory, GuestProcess, Machine, Pausable, Saved};
+use crate::backend::{Child, Gauge, GuestMemory, GuestProcess, Machine, Pausable, Saved};
 use crate::background::blocking;
 use crate::host::data_extents;
 
@@ -36,6 +36,10 @@ pub struct Vm {
 impl Vm {
     pub fn new(vmm: Vmm, shape: Shape, memory: Option<GuestMemory>) -> Self {
         Self { vmm, shape, memory }
+    }
+
+    pub fn child(&mut self) -> &mut Child {
+        &mut self.vmm.child
     }
 
     pub async fn connect(&self) -> Result<UnixStream> {

@@ -4,7 +4,7 @@ use std::fs;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fcfaas_model::Result;
 use fcfaas_model::catalog::Shape;
@@ -140,8 +140,10 @@ impl Vmm {
 /// the load mostly waits for KVM.
 fn await_mapping(vmm: &ProcessId, shape: Shape, load: &Weak<()>) -> Result<GuestMemory> {
     let maps = || vmm.with(|pid| Ok(fs::read_to_string(format!("/proc/{pid}/maps"))?));
+    let began = Instant::now();
     while load.strong_count() > 0 && !maps()?.contains("kvm-vcpu") {
-        std::thread::sleep(MAPPING_POLL);
+        // A look holds the load up too, so a slow host gets no more of them than a quick one.
+        std::thread::sleep(MAPPING_POLL.max(began.elapsed() / 4));
     }
     GuestMemory::locate(vmm.clone(), shape.ram_bytes())
 }
