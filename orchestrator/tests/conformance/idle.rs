@@ -71,7 +71,7 @@ pub fn a_woken_instance_still_rewinds_and_has_the_time(daemon: &mut Daemon) {
 pub fn what_a_guest_touches_does_not_stay_in_shared_files(daemon: &mut Daemon) {
     let probe = daemon.probe("none").reset();
     probe.eval("1");
-    // The next guest maps the base, which outlives it.
+    // The next guest maps the base's file or the runtime's, which outlives it.
     daemon.ok(&["dedup", probe.name]);
     let run = format!(
         "/proc/{}/root{}/run",
@@ -91,10 +91,15 @@ pub fn what_a_guest_touches_does_not_stay_in_shared_files(daemon: &mut Daemon) {
             .map(|it| it.blocks() * 512)
             .sum()
     };
-    let before = held();
+    // An earlier scenario's function may still be merging.
+    let mut before = 0;
+    eventually("no file grows", || {
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        std::mem::replace(&mut before, held()) == before
+    });
     probe.run("os.kept = b'x' * (48 << 20)").result();
     daemon.ok(&["dedup", probe.name]);
-    // A base keeps up to 16 MiB of what was touched since its last trim.
+    // Such a file keeps up to 16 MiB of what was touched since its last trim.
     assert!(
         (1..=before + (16 << 20)).contains(&held()),
         "{before} became {}",
