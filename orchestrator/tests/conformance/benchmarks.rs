@@ -162,7 +162,7 @@ pub fn each_start_is_timed_by_phase(daemon: &mut Daemon) {
     assert_eq!(phases_of("warm"), "queue* guest handler http*");
     assert_eq!(
         phases_of("pooled clone"),
-        "queue* resume connect* guest handler http*"
+        "queue* connect* guest handler http*"
     );
     assert!(phases_of("wake of an instance").contains("load pages* resume"));
     assert!(phases_of("boot").contains("boot init"));
