@@ -17,7 +17,7 @@ use fcfaas_model::{Context, Error, Result};
 use fcfaas_protocol::Loaded;
 use fcfaas_rootfs::Root;
 use fcfaas_vmm::backend::{
-    Filling, GuestMemory, GuestSpec, Machine, Restore, Saved, WorkingSet, code_drive,
+    Filling, GuestMemory, GuestSpec, Machine, MemoryFile, Restore, Saved, WorkingSet, code_drive,
 };
 use fcfaas_vmm::background::{at_low_priority, blocking};
 use futures_util::FutureExt;
@@ -260,8 +260,7 @@ impl FunctionSnapshot {
         let is_unpacked = merged.is_none();
         let memory = merged.clone().unwrap_or_else(|| below.file.clone());
         let must_decode = is_unpacked || matches!(own, Own::Patches(_));
-        let decode =
-            move || own.over(merged.map_or_else(|| this.decode(below), |it| Ok(Memory::of(it)))?);
+        let decode = move || own.over(this.memory_from(merged, below)?);
         let filling = Filling {
             working_set: self.working_set(),
             layers: match must_decode {
@@ -322,8 +321,11 @@ impl FunctionSnapshot {
 
     /// The function's memory. It blocks if there is no merged file.
     pub(crate) fn memory(&self) -> Result<Memory> {
-        let decode = || self.decode(self.footing.held());
-        (self.merged.get()).map_or_else(decode, |file| Ok(Memory::of(file)))
+        self.memory_from(self.merged.get(), self.footing.held())
+    }
+
+    fn memory_from(&self, merged: Option<Arc<MemoryFile>>, below: Held) -> Result<Memory> {
+        merged.map_or_else(|| self.decode(below), |file| Ok(Memory::of(file)))
     }
 
     pub(crate) fn device_state(&self) -> Result<Vec<u8>> {

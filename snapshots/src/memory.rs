@@ -10,7 +10,6 @@ use fcfaas_vmm::host::Scratch;
 use crate::decode;
 
 /// A snapshot's memory: the nearest file at or below its tier, and the pages that go on top.
-#[derive(Clone)]
 pub(crate) struct Memory {
     pub file: Arc<MemoryFile>,
     pub layers: Layers,

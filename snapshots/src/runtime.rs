@@ -27,7 +27,7 @@ pub struct RuntimeSnapshot {
     key: Digest,
     id: Digest,
     pub(crate) diff: Diff,
-    pub(crate) base: Arc<Base>,
+    base: Arc<Base>,
     roots: Vec<Arc<Root>>,
     tenant: Arc<Tenant>,
     snapshots: Arc<Snapshots>,

@@ -47,8 +47,6 @@ fn judge(results: &Results) -> Vec<Target> {
             each,
             if count >= 2000 { 1.5 } else { 3.0 },
         ));
-    }
-    if count >= 200 {
         let (tenth, all) = (&results.tenth, &results.all);
         let more = mib(all.usage.memory()) - mib(tenth.usage.memory());
         let each = more / f64::from(all.functions - tenth.functions);

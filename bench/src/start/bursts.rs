@@ -5,7 +5,6 @@ use std::num::NonZeroU32;
 use anyhow::{Context, Result};
 use clap::value_parser;
 
-use super::plain::PlainRestore;
 use super::{Daemons, Mode};
 use crate::findings::{Chart, Findings};
 use crate::program::Program;
@@ -60,9 +59,7 @@ pub(crate) fn run(args: &Args, setup: &Setup) -> Result<Findings> {
     let most = most.context("this host has room for none of those")?;
     let daemons = Daemons::start(setup, &program, &modes, u16::into(most))?;
     let mut chart = Chart::dots("bursts", "To each request's response", "ms");
-    let has_plain = daemons.modes.contains(&Mode::Plain);
-    let plain = has_plain.then(|| PlainRestore::of(&daemons.usual));
-    let (plain, mut strays) = (plain.transpose()?, 0);
+    let (plain, mut strays) = (daemons.plain()?, 0);
     for count in counts.into_iter().map(usize::from) {
         eprintln!("  {count} at once");
         let mut slowest = Vec::from_iter(daemons.modes.iter().map(|&mode| (mode, Vec::new())));

@@ -133,6 +133,12 @@ impl<'a> Daemons<'a> {
         special.map_or(&self.usual, |it| &it.1)
     }
 
+    /// The baseline, if it is among the modes.
+    fn plain(&self) -> Result<Option<PlainRestore<'_>>> {
+        let has_plain = self.modes.contains(&Mode::Plain);
+        has_plain.then(|| PlainRestore::of(&self.usual)).transpose()
+    }
+
     fn unsettled(&self) -> u32 {
         let special = self.special.iter().map(|it| it.1.rig.unsettled());
         self.usual.rig.unsettled() + special.sum::<u32>()
@@ -154,9 +160,7 @@ pub(crate) fn measure(args: &Args, setup: &Setup, program: &Program) -> Result<F
     let rig = &daemons.usual.rig;
     let rounds = args.samples.map_or(rig.rounds(100, 15), NonZeroU32::get);
     let boots = rig.rounds(20, 4).min(rounds);
-    let has_plain = daemons.modes.contains(&Mode::Plain);
-    let plain = has_plain.then(|| PlainRestore::of(&daemons.usual));
-    let plain = plain.transpose()?;
+    let plain = daemons.plain()?;
 
     let mut samples = Vec::from_iter(daemons.modes.iter().map(|&mode| (mode, Vec::new())));
     for round in 0..rounds {
