@@ -33,6 +33,9 @@ pub(crate) struct Args {
     /// Time only these modes
     #[arg(long, value_delimiter = ',')]
     mode: Vec<Mode>,
+    /// Use `vm` isolation, so that every request needs a start and none is rewound
+    #[arg(long)]
+    no_reuse: bool,
 }
 
 pub(crate) fn run(args: &Args, setup: &Setup) -> Result<Findings> {
@@ -44,6 +47,7 @@ pub(crate) fn run(args: &Args, setup: &Setup) -> Result<Findings> {
     let rounds = args.samples.map_or(usual_rounds, NonZeroU32::get) as usize;
     let mut modes = MODES.to_vec();
     modes.retain(|it| args.mode.is_empty() || args.mode.contains(it));
+    modes.retain(|it| !(args.no_reuse && it.reuses_an_instance()));
     if rig.host.emulated && setup.quick {
         modes.retain(|it| *it != Mode::Boot);
         findings.note("Left out: boots, which under emulation would take minutes.");
@@ -57,7 +61,12 @@ pub(crate) fn run(args: &Args, setup: &Setup) -> Result<Findings> {
     let program = Program::quote()?;
     let most = counts.iter().copied().max();
     let most = most.context("this host has room for none of those")?;
-    let daemons = Daemons::start(setup, &program, &modes, u16::into(most))?;
+    let flags: &[&str] = if args.no_reuse {
+        &["--isolation", "vm"]
+    } else {
+        &[]
+    };
+    let daemons = Daemons::start(setup, &program, &modes, u16::into(most), flags)?;
     let mut chart = Chart::dots("bursts", "To each request's response", "ms");
     let (plain, mut strays) = (daemons.plain()?, 0);
     for count in counts.into_iter().map(usize::from) {

@@ -36,8 +36,7 @@ pub(crate) struct Args {
 impl Args {
     pub fn leave_out_reuse(&mut self) {
         self.mode = Mode::value_variants().to_vec();
-        self.mode
-            .retain(|it| !matches!(it, Mode::Warm | Mode::InstanceWake));
+        self.mode.retain(|it| !it.reuses_an_instance());
     }
 }
 
@@ -77,6 +76,10 @@ impl Mode {
         }
     }
 
+    fn reuses_an_instance(self) -> bool {
+        matches!(self, Self::Warm | Self::InstanceWake)
+    }
+
     fn suits(self, backend: &str) -> bool {
         match self {
             Self::Boot | Self::Warm => true,
@@ -96,11 +99,17 @@ struct Daemons<'a> {
 
 impl<'a> Daemons<'a> {
     /// Starts the daemons for those of the `wanted` modes that the backend supports.
-    fn start(setup: &Setup, program: &'a Program, wanted: &[Mode], instances: u32) -> Result<Self> {
+    fn start(
+        setup: &Setup,
+        program: &'a Program,
+        wanted: &[Mode],
+        instances: u32,
+        flags: &[&str],
+    ) -> Result<Self> {
         let subject = |snapshot, settings: &str| {
             let settings = format!("max_instances = {instances}\n{settings}");
             let rig = Rig::start_from(setup, snapshot, &settings)?;
-            Subject::deploy(rig.into(), program, "subject", &[])
+            Subject::deploy(rig.into(), program, "subject", flags)
         };
         let usual = subject("function", "")?;
         let host = &usual.rig.host;
@@ -156,7 +165,7 @@ pub(crate) fn measure(args: &Args, setup: &Setup, program: &Program) -> Result<F
         &args.mode
     };
     let instances = args.crowd.map_or(1, NonZeroU32::get);
-    let daemons = Daemons::start(setup, program, wanted, instances)?;
+    let daemons = Daemons::start(setup, program, wanted, instances, &[])?;
     let rig = &daemons.usual.rig;
     let rounds = args.samples.map_or(rig.rounds(100, 15), NonZeroU32::get);
     let boots = rig.rounds(20, 4).min(rounds);

@@ -107,6 +107,16 @@ async fn a_burst_takes_the_instances_that_come_free() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_burst_of_short_requests_starts_only_two_clones_for_each_processor() {
+    let host = Host::with_budget(1 << 20).await;
+    host.deploy("f", json!({})).await;
+    let at_once = 2 * fcfaas_vmm::host::cpu::count() as usize;
+    let burst = (0..3 * at_once).map(|_| host.try_invoke("f", json!({"grow": 10})));
+    let instances = (join_all(burst).await.into_iter()).map(|it| it.unwrap().origin.instance);
+    assert!(instances.collect::<HashSet<_>>().len() <= at_once);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_function_larger_than_the_budget_is_rejected_at_once() {
     let (host, began) = (small_host().await, Instant::now());
     let error = host

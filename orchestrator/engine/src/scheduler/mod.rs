@@ -4,11 +4,12 @@ mod admission;
 mod ahead;
 mod commands;
 mod placing;
+mod starts;
 mod survey;
 mod tally;
 mod worker;
 
-use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, Weak};
@@ -25,6 +26,7 @@ use fcfaas_vmm::phases::with_stopwatch;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use placing::{Grant, Job};
+use starts::Starts;
 use survey::{InstanceSummary, PoolStats};
 use tokio::sync::{Notify, Semaphore, mpsc, oneshot};
 use tokio::time::Instant;
@@ -113,8 +115,7 @@ pub struct Pool {
 struct Slots {
     admission: Admission<Job>,
     entries: HashMap<SlotId, Slot>,
-    /// The slots whose request is getting a new instance.
-    starting: HashSet<SlotId>,
+    starts: Starts,
     /// Since when requests have waited for memory, with none of them getting an instance.
     short_since: Option<Instant>,
     /// Whether a task retries those requests.
@@ -184,7 +185,7 @@ impl Pool {
             slots: Mutex::new(Slots {
                 admission: Admission::new(limits.max_instances, limits.max_queue),
                 entries: HashMap::new(),
-                starting: HashSet::new(),
+                starts: Starts::default(),
                 short_since: None,
                 awaits_memory: false,
                 history: PoolStats::new(),
@@ -221,7 +222,7 @@ impl Pool {
             .zip(claim)
             .inspect(|(it, claim)| it.hand_back(claim));
         slots.admission.hold(id);
-        slots.starting.remove(&id);
+        slots.starts.loading.remove(&id);
         let sent = std::iter::from_fn(|| orders.try_recv().ok());
         for order in std::mem::take(backlog).into_iter().chain(sent) {
             match order {
@@ -346,14 +347,6 @@ impl Pool {
 
     fn count_start(&self, start: Start, took: Duration) {
         self.slots.lock().history.count_start(start, took);
-    }
-
-    /// Notes that a slot's request has its instance, so that another may start.
-    fn finish_start(self: &Arc<Self>, id: SlotId) {
-        let mut slots = self.slots.lock();
-        if slots.starting.remove(&id) {
-            self.place_requests(&mut slots);
-        }
     }
 
     /// Frees a slot. `reservation` is its instance's, if that instance can take the next request.

@@ -9,7 +9,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use fcfaas_memory::budget::{Claim, NoRoom, RETRY_PERIOD, Reservation, Ticket};
 use fcfaas_model::error::Throttled;
 use fcfaas_model::{Error, Result};
-use fcfaas_vmm::host::cpu;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout};
 
@@ -17,12 +16,6 @@ use super::admission::{self, Class, Placed, Readiness, SlotId};
 use super::{Pool, SlotCommand, Slots};
 use crate::answer::Answer;
 use crate::request::Request;
-
-/// How many instances of one function start at once, for each processor. More would only slow each
-/// other, and most of a burst is served sooner by the instances that have already started.
-const CLONES_PER_CPU: usize = 2;
-/// An instance that runs init itself may spend most of its start waiting for the network.
-const BOOTS_PER_CPU: usize = 8;
 
 pub(super) struct Job {
     pub request: Request,
@@ -143,7 +136,7 @@ impl Pool {
             job.request.queue_place = None;
             let is_start = matches!(grant, Ok(Grant::Fresh(_)));
             if is_start {
-                slots.starting.insert(slot);
+                slots.starts.loading.insert(slot);
             }
             slots.short_since = slots.short_since.filter(|_| job.request.call.is_some());
             let order = SlotCommand::Run(job.into(), grant);
@@ -167,19 +160,15 @@ impl Pool {
     }
 
     fn place_next(&self, slots: &mut Slots) -> Option<(Placed<Job>, Result<Grant, NoRoom>)> {
-        let per_cpu = if self.deployment.is_cloned() {
-            CLONES_PER_CPU
-        } else {
-            BOOTS_PER_CPU
-        };
-        let may_start = slots.starting.len() < per_cpu * cpu::count() as usize;
-        let (entries, mut grant) = (&slots.entries, None);
+        let (entries, starts, mut grant) = (&slots.entries, &slots.starts, None);
+        let is_cloned = self.deployment.is_cloned();
         let placed = slots
             .admission
             .place_next(|job, slot: Option<(SlotId, Readiness)>| {
                 let running = slot.filter(|&(_, readiness)| readiness > Readiness::Deduplicated);
                 let in_place = running.and_then(|(id, _)| entries.get(&id)?.reservation.upgrade());
                 job.is_shut_out = job.request.gate.as_ref().is_some_and(|is_open| !is_open());
+                let may_start = starts.has_room(is_cloned, job.request.is_spill);
                 // The instances that are starting may be waiting, in their init, for this very call.
                 let has_turn = in_place.is_some() || may_start || job.request.call.is_some();
                 if has_turn && !job.is_shut_out {

@@ -210,10 +210,12 @@ impl Worker {
                 Ok(grant) => self.instance_for(&request, grant, &mut occupant).await,
                 Err(refusal) => Err((*refusal).into()),
             };
-            self.pool.finish_start(self.slot);
+            let start = instance.as_ref().ok().map(|it| it.1);
+            let waited =
+                (instance.as_ref()).map_or(Duration::ZERO, |it| it.0.reservation.take_waited());
+            (self.pool).finish_start(self.slot, start, began.elapsed().saturating_sub(waited));
             let outcome = match instance {
                 Ok((warm, start)) => {
-                    let waited = warm.reservation.take_waited();
                     let outcome = self.run_and_count(warm, &mut request, start).await;
                     outcome.inspect(|(answer, _)| {
                         let not_starting = answer.duration.saturating_add(waited);
