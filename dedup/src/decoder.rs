@@ -10,6 +10,7 @@ use zstd::zstd_safe::DCtx;
 
 use crate::block::BasePage;
 use crate::checksum::{PagesChecksum, checksum};
+use crate::frame::Frame;
 use crate::packing::Unpacker;
 use crate::patch::{MAX_STREAM_BYTES, PatchReader, STREAMS};
 use crate::recipe::{MAX_RECIPE_BYTES, RecipeReader, Source, Span};
@@ -44,8 +45,7 @@ impl Image {
     ///
     /// If the image is damaged.
     pub fn indexes(&self) -> Result<Vec<PageIndex>, Error> {
-        let (limit, mut recipes) = (MAX_RECIPE_BYTES * self.page_count.max(1), Vec::new());
-        (self.recipes).decompress(limit, &mut DCtx::default(), &mut recipes)?;
+        let recipes = self.decompress(&self.recipes, MAX_RECIPE_BYTES, &mut DCtx::default())?;
         Ok(read_recipes(&recipes, self.page_count)?.0)
     }
 
@@ -60,23 +60,34 @@ impl Image {
         share: impl FnOnce(Unpacking) -> Result<(), Error>,
     ) -> Result<Pages, Error> {
         let mut context = DCtx::default();
-        let limit = |bytes_per_page: usize| bytes_per_page.saturating_mul(self.page_count.max(1));
-
-        let mut recipes = Vec::new();
-        self.recipes
-            .decompress(limit(MAX_RECIPE_BYTES), &mut context, &mut recipes)?;
+        let recipes = self.decompress(&self.recipes, MAX_RECIPE_BYTES, &mut context)?;
         let (indexes, base_copies) = read_recipes(&recipes, self.page_count)?;
         let mut pages = Pages::try_zeroed(indexes)?;
         copy_from_bases(self, base_copies, &mut pages, share)?;
 
         let mut patches: [Vec<u8>; STREAMS] = Default::default();
         for (frame, stream) in self.patches.iter().zip(&mut patches) {
-            frame.decompress(limit(MAX_STREAM_BYTES), &mut context, stream)?;
+            *stream = self.decompress(frame, MAX_STREAM_BYTES, &mut context)?;
         }
         if complete(&recipes, PatchReader::new(&patches), parent, &mut pages)? != self.checksum {
             return Err(Error::Checksum);
         }
         Ok(pages)
+    }
+
+    /// Refuses a stream that has more than `page_bytes` for each page.
+    fn decompress(
+        &self,
+        stream: &Frame,
+        page_bytes: usize,
+        context: &mut DCtx,
+    ) -> Result<Vec<u8>, Error> {
+        let (limit, mut bytes) = (
+            page_bytes.saturating_mul(self.page_count.max(1)),
+            Vec::new(),
+        );
+        stream.decompress(limit, context, &mut bytes)?;
+        Ok(bytes)
     }
 }
 
@@ -167,7 +178,7 @@ mod tests {
 
     use super::*;
     use crate::Zeros;
-    use crate::frame::{Effort, Frame};
+    use crate::frame::Effort;
 
     /// One base page, and pages that are shifted and altered copies of it.
     fn related_pages() -> Pages {

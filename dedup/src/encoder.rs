@@ -24,6 +24,7 @@ const VOTES_PER_PAGE: usize = 2;
 const NEW_BLOCK_COST: u32 = 128;
 /// A shift by a whole page.
 const PAGE_SHIFT: i16 = 4096;
+/// Beyond this many new base pages, 32 MiB, hard compression takes too long.
 const MANY_BASE_PAGES: usize = 8192;
 /// The number of pages between two checks for cancellation.
 const PAGES_PER_POLL: usize = 16;

@@ -207,18 +207,17 @@ impl FunctionSnapshot {
     pub fn merge(self: &Arc<Self>) -> impl Future<Output = ()> + use<> {
         let (this, is_ours) = (self.clone(), self.merged.claim());
         let merge = move || {
-            let budget = &this.snapshots.budget;
-            let reservation = budget.reserve_if_free(this.merged_bytes() + this.unpacked_bytes());
-            let scratch = &this.snapshots.host.scratch;
-            let merge = |_| this.decode(this.footing.held())?.merged(scratch, None);
-            let merged = reservation.as_ref().map(merge).transpose();
-            merged
-                .map(|file| this.merged.fill(file))
-                .inspect_err(|_| this.merged.fill(None))
+            let Snapshots { budget, host, .. } = &*this.snapshots;
+            this.merged
+                .make(budget, this.merged_bytes() + this.unpacked_bytes(), || {
+                    this.decode(this.footing.held())?
+                        .merged(&host.scratch, None)
+                });
+            Ok(())
         };
         async move {
-            if is_ours && let Err(error) = at_low_priority(merge).await {
-                tracing::warn!("cannot merge a snapshot: {error}");
+            if is_ours {
+                let _ = at_low_priority(merge).await;
             }
         }
     }

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use fcfaas_memory::budget::Budget;
+use fcfaas_model::Result;
 use fcfaas_vmm::backend::MemoryFile;
 use parking_lot::Mutex;
 
@@ -29,7 +31,7 @@ impl MergedFile {
         matches!(*self.0.lock(), State::Absent)
     }
 
-    /// Claims the merge. If this returns true, the caller must call [`Self::fill`].
+    /// Claims the merge. If this returns true, the caller must call [`Self::make`] or [`Self::fill`].
     pub fn claim(&self) -> bool {
         let mut state = self.0.lock();
         let is_absent = matches!(*state, State::Absent);
@@ -45,6 +47,18 @@ impl MergedFile {
         if matches!(*state, State::InProgress) {
             *state = merged.map_or(State::Absent, |file| State::Present(Arc::new(file)));
         }
+    }
+
+    /// Makes the claimed file, if `budget` has `room_bytes` to spare for the work. It blocks.
+    pub fn make(
+        &self,
+        budget: &Arc<Budget>,
+        room_bytes: u64,
+        merge: impl FnOnce() -> Result<MemoryFile>,
+    ) {
+        let room = budget.reserve_if_free(room_bytes);
+        let warn = |error| tracing::warn!("cannot merge a snapshot: {error}");
+        self.fill(room.as_ref().and_then(|_| merge().map_err(warn).ok()));
     }
 
     /// Lets go of the file, which is freed when no VM maps it. It blocks.

@@ -10,7 +10,7 @@ use fcfaas_memory::policy::runtime_files_to_free;
 use fcfaas_model::{Context, Result};
 use fcfaas_rootfs::Root;
 use fcfaas_store::{Digest, Lease};
-use fcfaas_vmm::backend::{MemoryFile, Saved};
+use fcfaas_vmm::backend::Saved;
 use fcfaas_vmm::background::at_low_priority;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -195,12 +195,14 @@ impl RuntimeSnapshot {
     /// Makes the claimed file, if memory is to spare. It blocks.
     fn merge(&self, displaced: &[Arc<Self>]) {
         displaced.iter().for_each(|it| it.merged.release());
-        let room = self.merged_bytes() + self.diff.bytes();
-        let room = self.snapshots.budget.reserve_if_free(room);
-        let merge = |_| self.decode()?.merged(&self.snapshots.host.scratch, None);
-        let warn = |error| tracing::warn!("cannot merge a runtime's snapshot: {error}");
-        let file = room.as_ref().and_then(|it| merge(it).map_err(warn).ok());
-        self.merged.fill(file.map(MemoryFile::keeping_filled_holes));
+        let Snapshots { budget, host, .. } = &*self.snapshots;
+        self.merged
+            .make(budget, self.merged_bytes() + self.diff.bytes(), || {
+                Ok(self
+                    .decode()?
+                    .merged(&host.scratch, None)?
+                    .keeping_filled_holes())
+            });
     }
 
     fn intact<T>(&self, read: Result<T>) -> Result<T> {

@@ -29,6 +29,12 @@ impl Results {
         std::cmp::max_by_key(&self.all, &self.all_again, |it| it.usage.memory())
     }
 
+    /// The MiB that each function after the first tenth adds to a part.
+    fn one_more(&self, read: fn(&Reading) -> u64) -> f64 {
+        let added = mib(read(&self.all)) - mib(read(&self.tenth));
+        added / f64::from(self.all.functions - self.tenth.functions)
+    }
+
     fn scalings(&self) -> impl Iterator<Item = (&str, &Scaling)> {
         let instances = self.by_instances.iter().map(|it| ("instances", it));
         std::iter::once(("functions", &self.by_functions)).chain(instances)
@@ -47,9 +53,7 @@ fn judge(results: &Results) -> Vec<Target> {
             each,
             if count >= 2000 { 1.5 } else { 3.0 },
         ));
-        let (tenth, all) = (&results.tenth, &results.all);
-        let more = mib(all.usage.memory()) - mib(tenth.usage.memory());
-        let each = more / f64::from(all.functions - tenth.functions);
+        let each = results.one_more(|it| it.usage.memory());
         targets.push(Target::at_most("MiB for one more, all counted", each, 0.7));
     }
     for (what, [few, many]) in results.scalings() {
@@ -101,9 +105,7 @@ fn memory(results: &Results) -> Table {
     let rows = PARTS.iter().map(|(label, read)| {
         let totals = [tenth, all, &results.all_again].map(|it| format!("{:.1}", mib(read(it))));
         let each = mib(read(fullest)) / f64::from(all.functions);
-        let added = mib(read(all)) - mib(read(tenth));
-        let marginal = added / f64::from(all.functions - tenth.functions);
-        let shares = [each, marginal].map(|it| format!("{it:.3}"));
+        let shares = [each, results.one_more(*read)].map(|it| format!("{it:.3}"));
         [&[(*label).to_owned()], &totals[..], &shares[..]].concat()
     });
     let heads = [

@@ -18,7 +18,7 @@ use crate::{calendar, credentials, runtime_api};
 type Variables = Vec<(&'static str, String)>;
 
 /// The room for the variables that come with a function. A function's own may take 4 KiB.
-pub(super) const ROOM_BYTES: usize = 8 << 10;
+const ROOM_BYTES: usize = 8 << 10;
 const ROOM_PREFIX: &str = "_FCFAAS_ROOM=";
 
 const COMMON_DEFAULTS: &[(&str, &str)] = &[
