@@ -7,6 +7,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use fcfaas_model::catalog::Isolation;
 use fcfaas_model::start::Start;
 use fcfaas_vmm::host::cpu;
 
@@ -17,9 +18,7 @@ use super::admission::SlotId;
 const CLONES_PER_CPU: usize = 2;
 /// An instance that runs init itself may spend most of its start waiting for the network.
 const BOOTS_PER_CPU: usize = 8;
-/// A restored guest faults its pages in during its first request and its first rewind. Each takes
-/// about as long as its load did.
-const LOADS_OF_FAULTING: u32 = 2;
+/// A load that was held up says little about what follows it.
 const MAX_FAULTING: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
@@ -52,9 +51,13 @@ impl Pool {
         }
         if matches!(start, Some(Start::Clone | Start::Unpack | Start::Wake)) {
             slots.starts.faulting += 1;
+            // A restored guest faults its pages in during its first request and, if it is used
+            // again, its first rewind. Each takes about as long as its load did.
+            let is_reused = self.deployment.isolation() != Isolation::Vm;
+            let faulting = if is_reused { 2 * took } else { took };
             let this = Arc::downgrade(self);
             tokio::spawn(async move {
-                tokio::time::sleep((LOADS_OF_FAULTING * took).min(MAX_FAULTING)).await;
+                tokio::time::sleep(faulting.min(MAX_FAULTING)).await;
                 if let Some(this) = this.upgrade() {
                     let mut slots = this.slots.lock();
                     slots.starts.faulting -= 1;
