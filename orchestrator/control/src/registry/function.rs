@@ -51,6 +51,9 @@ impl FunctionEntry {
             None => "it is not active",
             Some(pool) if pool.deployment.isolation() == Isolation::Vm => "it has `vm` isolation",
             Some(_) if record.reserved_concurrency.is_some() => "it has reserved concurrency",
+            Some(_) if record.version(id)?.needs_caller_id() => {
+                "it needs a tenant id, which no task can give"
+            }
             Some(_) if alias.is_some_and(|it| it.canary.is_some()) => {
                 "its alias splits requests between two versions"
             }
