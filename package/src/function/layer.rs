@@ -9,7 +9,7 @@ use crate::tree::{Content, Folder, Node, ROOT, Tree};
 use crate::unzip::Unzipped;
 
 /// The folders of `/opt` that runtimes search.
-const SEARCHED: [&str; 5] = ["python", "nodejs", "bin", "lib", "extensions"];
+const SEARCHED: [&str; 6] = ["python", "nodejs", "java", "bin", "lib", "extensions"];
 
 /// Checks, without writing, that `zip` is whole, within the limits, stays inside its
 /// folder, and holds no extension.

@@ -42,6 +42,8 @@ fn only_a_mistaken_wrapper_is_stripped() {
             "opt/nodejs/node_modules/a.js",
         ),
         ("ffmpeg-layer/bin/a", "opt/bin/a"),
+        ("my-layer/java/lib/a.jar", "opt/java/lib/a.jar"),
+        ("java/bootstrap", "opt/java/bootstrap"),
         ("python/a.py", "opt/python/a.py"),
         ("lib/python/a.py", "opt/lib/python/a.py"),
         ("oracle/lib/a.so", "opt/oracle/lib/a.so"),
