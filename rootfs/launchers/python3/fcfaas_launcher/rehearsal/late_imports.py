@@ -11,6 +11,7 @@ TABLE = [
     ("anyio", "", ["anyio.to_thread", "anyio._backends._asyncio"]),
     ("asyncio", "", ["concurrent.futures.thread"]),
     ("datetime", "strptime", ["_strptime"]),
+    ("fastapi.telemetry", "", ["fastapi.telemetry._runtime"]),
     ("httpx", "httpx", ["httpcore"]),
     ("numpy", ".fft", ["numpy.fft"]),
     ("numpy", ".random", ["numpy.random"]),
