@@ -39,7 +39,11 @@ impl Program {
         let path = package::downloaded(&name, |folder| {
             let file = folder.join("Quote.java");
             fs::write(&file, source)?;
-            package::run(Command::new("javac").args(["--release", "17"]).arg(file))
+            package::run(
+                Command::new("javac")
+                    .args(["--release", "17", "-encoding", "UTF-8"])
+                    .arg(file),
+            )
         })?;
         Ok(Self {
             path,

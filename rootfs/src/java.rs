@@ -124,6 +124,8 @@ impl<'a> Jdk<'a> {
     fn javac(&self, sources: &Path, folder: &str, classes: &Path) -> Command {
         let mut javac = self.command(&self.home);
         javac.args(["--module", "jdk.compiler/com.sun.tools.javac.Main"]);
+        // Before Java 18, the default is the host's locale.
+        javac.args(["-encoding", "UTF-8"]);
         // The default way to join strings generates code at each first use, and so in each request.
         javac.args(["-XDstringConcat=inline", "-proc:none", "-d"]);
         let chosen = SOURCES.iter().filter(|it| it.path.starts_with(folder));

@@ -36,3 +36,15 @@ pub(crate) fn command(tree: &Path, program: impl AsRef<Path>) -> Command {
     command.arg(program.as_ref());
     command
 }
+
+/// The program that a command runs, through a loader or not.
+pub(crate) fn program_of(command: &Command) -> &Path {
+    let program = Path::new(command.get_program());
+    let loaded = command
+        .get_args()
+        .skip_while(|it| *it != "--library-path")
+        .nth(2);
+    loaded
+        .filter(|_| program.ends_with(LOADER))
+        .map_or(program, Path::new)
+}
