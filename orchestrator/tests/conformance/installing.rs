@@ -1,7 +1,7 @@
 //! The Debian package, and an operator's own guest assets.
 
 use std::fs;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::net::UnixDatagram;
 use std::path::Path;
 use std::process::Command;
@@ -43,6 +43,11 @@ pub fn the_debian_package_serves_and_tells_systemd(shared: &mut Daemon) {
         succeeds(Command::new("zcat").arg(share.join("man/man1/fcfaas.1.gz")))
             .contains(".SS \"fcfaas workflow run\"")
     );
+    let manual = share.join("doc/fcfaas");
+    let page = fs::read_to_string(manual.join("docs/runtimes.md")).unwrap();
+    assert!(page.contains("](java.md)") && page.contains("(in the source: `rootfs/sdk/"));
+    let script = fs::metadata(manual.join("examples/orders/make-packages"));
+    assert_eq!(script.unwrap().permissions().mode() & 0o777, 0o755);
     let complete = ". ./fcfaas; COMP_WORDS=(fcfaas ps --w); COMP_CWORD=2; _fcfaas fcfaas --w ps; echo $COMPREPLY";
     let completions = share.join("bash-completion/completions");
     assert_eq!(
