@@ -169,7 +169,6 @@ pub struct FunctionInfo {
     /// The size of the snapshot's patches, plus its merged file if it has one.
     pub stored_bytes: u64,
     /// The patches of its started runtime, which other functions may share.
-    #[serde(default)]
     pub runtime_bytes: u64,
     /// The size of the code image, or 0 if the image is not in memory.
     pub code_bytes: u64,

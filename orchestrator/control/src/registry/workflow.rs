@@ -33,7 +33,6 @@ pub struct WorkflowInfo {
     pub missing: Vec<String>,
     pub memory_mb: u32,
     pub vcpus: u32,
-    #[serde(default)]
     pub lanes: Lanes,
     pub snapshot_bytes: u64,
     pub stored_bytes: u64,

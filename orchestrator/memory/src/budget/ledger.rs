@@ -26,7 +26,6 @@ pub struct Accounts {
     /// Held by guests, or reserved for them.
     pub charged_bytes: u64,
     /// The part of `charged_bytes` that belongs to running requests.
-    #[serde(default)]
     pub running_bytes: u64,
     /// The part of `charged_bytes` that is about to be freed.
     pub leaving_bytes: u64,
@@ -36,7 +35,6 @@ pub struct Accounts {
     #[serde(skip)]
     pub wanted_first_bytes: u64,
     /// The number of running requests that wait for memory to grow into.
-    #[serde(default)]
     pub paused_requests: u64,
 }
 
