@@ -41,6 +41,7 @@ pub use policy::Policy;
 pub use resets::Resets;
 pub use resolver::LookupShare;
 pub use rule::{Rule, Target, Verdict};
+pub use sys::TUN_DEVICE;
 
 /// Ignores poison, so that whatever happened, a gateway can still be detached and dropped.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -49,6 +49,9 @@ fn configure(
     check(unsafe { libc::ioctl(fd.as_raw_fd(), request, &raw mut interface) })
 }
 
+/// The kernel's device for making taps.
+pub const TUN_DEVICE: &str = "/dev/net/tun";
+
 /// Opens or makes a tap in this thread's namespace. It carries bare frames, and never blocks.
 pub(crate) fn open_tap(name: &str) -> io::Result<OwnedFd> {
     let mut options = File::options();
@@ -56,7 +59,7 @@ pub(crate) fn open_tap(name: &str) -> io::Result<OwnedFd> {
         .read(true)
         .write(true)
         .custom_flags(libc::O_NONBLOCK)
-        .open("/dev/net/tun")?;
+        .open(TUN_DEVICE)?;
     let flags: c_short = narrow(libc::IFF_TAP | libc::IFF_NO_PI)?;
     configure(&tap, libc::TUNSETIFF, name, |it| {
         it.ifr_ifru.ifru_flags = flags

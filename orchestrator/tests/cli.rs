@@ -125,7 +125,7 @@ fn a_missing_host_program_is_named_with_its_package() {
     assert_eq!(output.status.code(), Some(2));
     let message = String::from_utf8_lossy(&output.stderr);
     assert!(
-        message.contains("apt-get install qemu-system-x86"),
+        message.contains("apt-get install --no-install-recommends qemu-system-x86"),
         "{message}"
     );
 

@@ -97,7 +97,9 @@ pub enum Error {
     Read { path: PathBuf, cause: io::Error },
     #[error("cannot install from {}: {problem}", path.display())]
     Manifest { path: PathBuf, problem: String },
-    #[error("{0} is needed to install the dependencies; install it, or put them in the folder")]
+    #[error(
+        "{0} is needed to install the dependencies; run `sudo apt-get install {0}`, or put them in the folder"
+    )]
     MissingTool(&'static str),
     #[error("{tool} could not install the dependencies; {advice}. It ended with:\n{last_lines}")]
     Install {

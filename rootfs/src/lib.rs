@@ -56,7 +56,7 @@ pub use crate::initramfs::Initramfs;
 pub use crate::kernel::Kernel;
 pub use crate::launchers::Launchers;
 pub use crate::own::Choice;
-pub use crate::program::{HOST_PROGRAMS, find_program};
+pub use crate::program::{HOST_PROGRAMS, MICROMAMBA, find_program};
 pub use crate::root::Root;
 pub use fcfaas_protocol::FUNCTION_UID;
 

@@ -4,8 +4,10 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use crate::error::{Error, IoContext, MissingProgram};
+use crate::loader;
 
-pub(crate) const MICROMAMBA: &str = "micromamba";
+/// Only the runtimes from conda-forge need it.
+pub const MICROMAMBA: &str = "micromamba";
 
 /// The programs that building the assets needs.
 pub const HOST_PROGRAMS: &[&str] = &["apt-get", "dpkg-deb", "mkfs.erofs", "xz"];
@@ -29,9 +31,9 @@ pub fn find_program(name: &str) -> Result<PathBuf, MissingProgram> {
 
 fn remedy(name: &str) -> String {
     match package_of(name) {
-        Some(package) => format!("run `sudo apt-get install {package}`"),
+        Some(package) => format!("run `sudo apt-get install --no-install-recommends {package}`"),
         None if name == MICROMAMBA => {
-            "install it from conda-forge, and put it on the daemon's PATH".to_owned()
+            "put the program from its own release in /usr/local/bin".to_owned()
         }
         None => "install it and put it on PATH".to_owned(),
     }
@@ -61,7 +63,7 @@ pub(crate) fn command(name: &str) -> Result<Command, Error> {
 /// Runs a command to its end, and returns its standard output.
 pub(crate) fn run(command: &mut Command) -> Result<Vec<u8>, Error> {
     let output = command.stdin(Stdio::null()).output();
-    let program = Path::new(command.get_program());
+    let program = loader::program_of(command);
     let output = output.context("run", program)?;
     if output.status.success() {
         return Ok(output.stdout);
@@ -87,10 +89,16 @@ mod tests {
 
     #[test]
     fn a_missing_program_says_how_to_get_it() {
-        assert!(remedy("qemu-system-x86_64").ends_with("install qemu-system-x86`"));
+        assert!(remedy("qemu-system-x86_64").ends_with(" qemu-system-x86`"));
         let unknown = find_program("fcfaas-no-such-program").unwrap_err();
         assert!(unknown.to_string().ends_with("put it on PATH"));
         assert!(HOST_PROGRAMS.iter().all(|name| package_of(name).is_some()));
+    }
+
+    #[test]
+    fn a_program_under_a_loader_has_its_own_name() {
+        let command = loader::command(Path::new("/tree"), "bin/java");
+        assert_eq!(loader::program_of(&command), Path::new("bin/java"));
     }
 
     #[test]

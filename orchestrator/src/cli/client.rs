@@ -46,6 +46,31 @@ pub fn function_path(name: &str, rest: &str) -> Result<String> {
     Ok(format!("/fcfaas/v1/functions/{name}{rest}"))
 }
 
+/// Says why a request got no response, and what to do. The TLS and HTTP errors have no public types.
+fn unanswered(error: reqwest::Error, endpoint: &str) -> anyhow::Error {
+    let cause = format!("{error:?}");
+    let problem = if cause.contains("CaUsedAsEndEntity") {
+        format!(
+            "cannot trust {endpoint}, as its own certificate is marked as an authority's; \
+             make one with basicConstraints=CA:FALSE"
+        )
+    } else if cause.contains("InvalidCertificate") {
+        format!("cannot trust {endpoint}; check its name, or set FCFAAS_CA_BUNDLE")
+    } else if error.is_connect() {
+        return anyhow!(Absent(format!(
+            "no fcfaas daemon answers at {endpoint}; start one with `fcfaas serve` or \
+             `systemctl start fcfaas`, or set FCFAAS_ENDPOINT"
+        )));
+    } else if cause.contains("Parse(Version)") {
+        format!(
+            "{endpoint} does not answer in plain HTTP; if it has TLS, set FCFAAS_ENDPOINT=https://…"
+        )
+    } else {
+        format!("lost the daemon at {endpoint}")
+    };
+    anyhow!(error.without_url()).context(problem)
+}
+
 impl Client {
     pub fn new(endpoint: &str) -> Result<Self> {
         let scheme = if endpoint.contains("://") {
@@ -114,20 +139,7 @@ impl Client {
         if let Some([id, secret]) = &self.key {
             sign_request(&mut request, id, secret)?;
         }
-        let response = self.http.execute(request).map_err(|error| {
-            if format!("{error:?}").contains("InvalidCertificate") {
-                anyhow!(error.without_url())
-                    .context(format!("cannot trust {endpoint}; set FCFAAS_CA_BUNDLE"))
-            } else if error.is_connect() {
-                Absent(format!(
-                    "no fcfaas daemon answers at {endpoint}; start one with `fcfaas serve`, \
-                     or set FCFAAS_ENDPOINT"
-                ))
-                .into()
-            } else {
-                anyhow!(error.without_url()).context(format!("lost the daemon at {endpoint}"))
-            }
-        })?;
+        let response = (self.http.execute(request)).map_err(|error| unanswered(error, endpoint))?;
         let status = response.status();
         if status.is_success() {
             return Ok(response);

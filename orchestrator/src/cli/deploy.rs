@@ -95,7 +95,9 @@ fn earlier(client: &Client, args: &DeployArgs) -> Option<Earlier> {
 
 pub fn delete(client: &Client, name: &str) -> Result<()> {
     client.send(client.function(Method::DELETE, name, "")?)?;
-    output::result(format!("deleted {name}"))
+    output::result(format!("deleted {name}"))?;
+    super::queue::remark_on_mappings_of(client, name);
+    Ok(())
 }
 
 fn summary(deployed: &DeployResponse, host: &HostInfo) -> String {

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use fcfaas_protocol::Runtime;
-use fcfaas_rootfs::{FIRECRACKER_VERSION, HOST_PROGRAMS, find_program};
+use fcfaas_rootfs::{FIRECRACKER_VERSION, HOST_PROGRAMS, MICROMAMBA, find_program};
 use fcfaas_vmm::backend::{self, BackendKind};
 use fcfaas_vmm::host::cpu;
 use fcfaas_vmm::host::production::{Inspection, check_only_root_can_write};
@@ -88,10 +88,10 @@ fn checks(config: &Config) -> Vec<Check> {
             backend::agent_binary().map(|path| path.display().to_string()),
         ),
     ];
-    for program in HOST_PROGRAMS {
-        let found = find_program(program).map(|path| path.display().to_string());
-        checks.push(Check::new(program, found));
-    }
+    let find = |program| find_program(program).map(|path| path.display().to_string());
+    checks.extend(HOST_PROGRAMS.iter().map(|it| Check::new(it, find(it))));
+    let for_some = find(MICROMAMBA).context("Node.js 22 and some other runtimes cannot be built");
+    checks.push(Check::new(MICROMAMBA, for_some));
     checks.push(Check::new("guest assets", guest_assets(config)));
     checks
 }

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 use fcfaas_control::keys::{AccessKey, KeyFile};
 use fcfaas_model::catalog::check_name_of;
+use fcfaas_vmm::backend::{self, BackendKind, NO_JAIL};
 use serde_json::json;
 
 use super::args::{KeyAction, KeyArgs};
@@ -45,6 +46,12 @@ pub fn run(args: KeyArgs) -> Result<()> {
                 "The daemon of {} takes only signed requests. The secret is not shown again.",
                 state_dir.display()
             ));
+            let is_qemu = matches!(backend::choose(config.backend), Ok((BackendKind::Qemu, _)));
+            if is_qemu && !operator && !config.trust_tenants {
+                output::remark(format_args!(
+                    "warning: with this key, a daemon on QEMU will not start again: {NO_JAIL}"
+                ));
+            }
             match json {
                 true => output::json(
                     &json!({"Version": 1, "AccessKeyId": id, "SecretAccessKey": secret}),

@@ -85,6 +85,17 @@ fn queue_of(mapping: &Value) -> &str {
         .unwrap_or_default()
 }
 
+/// Says which queues are still mapped to a deleted function. As on Lambda, mappings outlive it.
+pub fn remark_on_mappings_of(client: &Client, function: &str) {
+    let mappings = all(client).unwrap_or_default();
+    for mapping in mappings.iter().filter(|it| function_of(it) == function) {
+        let (queue, id) = (queue_of(mapping), text(mapping, "UUID"));
+        output::remark(format!(
+            "the queue {queue} is still mapped to it; `fcfaas queue delete {id}` ends that"
+        ));
+    }
+}
+
 /// The id of the one mapping that has `wanted` as its id, its function or its queue.
 fn choose(client: &Client, wanted: &str) -> Result<String> {
     let mut found = all(client)?;

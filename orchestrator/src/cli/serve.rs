@@ -72,7 +72,10 @@ pub fn run(mut config: Config) -> Result<()> {
     let is_tenants = |key: &AccessKey| key.tenant.is_some() && key.secret.is_some();
     let has_tenants = keys.current().iter().flatten().any(|it| is_tenants(it.1));
     let is_exposed = kind == BackendKind::Qemu && has_tenants;
-    ensure!(!is_exposed || config.trust_tenants, NO_JAIL);
+    ensure!(
+        !is_exposed || config.trust_tenants,
+        "{NO_JAIL}, or end the tenants' keys with `fcfaas key revoke`"
+    );
     let store = shared.map_or_else(|| Store::open(&state_dir), Ok);
     let store = store.map_err(|error| match error {
         StoreError::Io { .. } => anyhow!("{:#}; pass another --state-dir", anyhow!(error)),
@@ -132,7 +135,8 @@ fn listen(address: SocketAddr, remedy: &str) -> Result<TcpListener> {
     let listener = bound.map_err(|error| match error.kind() {
         ErrorKind::AddrInUse => {
             anyhow!(
-                "{address} is already in use; stop what listens there, or {remedy} another port"
+                "{address} is already in use; stop what listens there, which may be the fcfaas \
+                 service, or {remedy} another port"
             )
         }
         _ => anyhow!("cannot listen on {address}: {error}; {remedy} another address"),

@@ -35,10 +35,18 @@ pub fn run(client: &Client, args: UrlArgs) -> Result<()> {
         };
         fields.insert("InvokeMode".to_owned(), json!(mode));
     }
+    if let Some(is_signed) = args.signed {
+        let auth_type = if is_signed { "AWS_IAM" } else { "NONE" };
+        fields.insert("AuthType".to_owned(), json!(auth_type));
+    }
     let config: Value = match client.json(request(Method::PUT).json(&fields)) {
         Err(error) if error.is::<Absent>() => {
-            fields.insert("AuthType".to_owned(), json!("NONE"));
-            client.json(request(Method::POST).json(&fields))?
+            fields.entry("AuthType").or_insert(json!("NONE"));
+            let created = client.json(request(Method::POST).json(&fields))?;
+            if args.signed.is_none() {
+                output::remark("Anyone who can reach this URL may call it; --signed changes that.");
+            }
+            created
         }
         updated => updated?,
     };

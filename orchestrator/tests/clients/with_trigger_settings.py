@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 from datetime import UTC, datetime
 
 from botocore import xform_name
@@ -49,6 +50,14 @@ class Mappings(Case):
         self.assertEqual(self.api.list_tags(Resource=arn)["Tags"], {"fcfaas:event": "body"})
         self.api.delete_event_source_mapping(**uuid)
         self.refused("ResourceNotFound", "", self.api.get_event_source_mapping, **uuid)
+
+    def test_deleting_a_function_names_the_mapping_that_is_left(self):
+        create_witness("leaving")
+        uuid = fcfaas("queue", "add", "leaving", self.queue().arn)
+        delete = [os.environ["FCFAAS"], "delete", "leaving"]
+        said = subprocess.run(delete, capture_output=True, text=True, check=True).stderr
+        self.assertIn(f"fcfaas queue delete {uuid}", said)
+        fcfaas("queue", "delete", uuid)
 
     def test_what_cannot_work_is_refused_by_name(self):
         queue, fifo = self.queue().arn, self.queue(".fifo").arn
@@ -173,6 +182,16 @@ class Functions(Case):
             self.refused(
                 INVALID, "tenant id", api.invoke, FunctionName="guarded", InvocationType=kind
             )
+        task = {"Type": "Task", "Resource": FUNCTION + "guarded", "End": True}
+        states = daemon("stepfunctions")
+        machine = states.create_state_machine(
+            name="guarded",
+            definition=json.dumps({"StartAt": "a", "States": {"a": task}}),
+            roleArn=ROLE,
+            type="EXPRESS",
+        )["stateMachineArn"]
+        self.assertIn("tenant id", fcfaas("workflow", "run", "guarded", status=1))
+        states.delete_state_machine(stateMachineArn=machine)
         for words, arn in [("its own", FUNCTION + "guarded"), ("S3", "arn:aws:s3:::bucket")]:
             places = {"DestinationConfig": {"OnFailure": {"Destination": arn}}}
             self.refused(

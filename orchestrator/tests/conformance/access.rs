@@ -2,6 +2,7 @@
 
 use std::io::{Read, Write};
 use std::os::unix::fs::MetadataExt;
+use std::process::Command;
 
 use serde_json::{Value, json};
 
@@ -92,6 +93,23 @@ pub fn tenants_see_only_their_own_and_bad_signatures_are_refused(shared: &mut Da
                 .contains("only for the tenant bob")
         );
     }
+    let unsigned = |flags: &[&str]| {
+        let url = run(ann, &[&["url", "private"], flags].concat()).unwrap();
+        let mut curl = Command::new("curl");
+        curl.args([
+            "-so/dev/null",
+            "-w%{http_code}",
+            "--noproxy",
+            "*",
+            "--cacert",
+        ]);
+        succeeds(curl.arg(&root).arg(url.trim()))
+    };
+    assert_eq!([unsigned(&["--signed"]), unsigned(&[])], ["403"; 2]);
+    assert_ne!(unsigned(&["--signed=false"]), "403");
+    let plain = daemon.endpoint.replace("https", "http");
+    let advice = run(ann, &["list", "--endpoint", &plain]).unwrap_err();
+    assert!(advice.contains("FCFAAS_ENDPOINT=https"), "{advice}");
     run(bob, &["deploy", "private", &probe, "--tenant=ann"]).unwrap_err();
     assert!(
         run(bob, &["deploy", "db", &probe, "--network=host:22"])

@@ -118,6 +118,12 @@ pub fn qemu_runs_no_tenants_code_unless_it_is_trusted(_: &mut Daemon) {
     ]);
     serve.arg(daemon.state_dir());
     assert!(refusal(serve).contains("trust_tenants"));
+    let mut create = fcfaas();
+    create.args(["key", "create", "--tenant=bob", "--state-dir"]);
+    let config = daemon.dir.path().join("qemu.toml");
+    std::fs::write(&config, "backend = 'qemu'").unwrap();
+    create.arg(daemon.state_dir()).arg("--config").arg(config);
+    assert!(stderr(&create.output().unwrap()).contains("will not start again"));
     daemon.launch("trust_tenants = true");
     succeeds(&mut with_a_key_of(&daemon, "ann")(&["invoke", "early"]));
 }

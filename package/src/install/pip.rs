@@ -16,7 +16,8 @@ use crate::wheels::{distribution, platforms};
 
 pub const MANIFEST: &str = "requirements.txt";
 
-const PIP: &str = "pip (python3 -m pip)";
+/// By the name of its Debian package, which errors tell the user to install.
+const PIP: &str = "python3-pip";
 const PIP_FOR_GUEST: &str = include_str!("pip_for_guest.py");
 /// The most wheels that are built from source. Each costs another run of pip.
 const MAX_SOURCE_BUILDS: usize = 20;

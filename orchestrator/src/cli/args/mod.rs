@@ -372,8 +372,11 @@ pub struct UrlArgs {
     /// Whether responses are streamed [at first: false]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     pub stream: Option<bool>,
+    /// Whether requests must be signed, once there are access keys [at first: false]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    pub signed: Option<bool>,
     /// Delete the URL
-    #[arg(long, conflicts_with_all = ["payload_format", "stream"])]
+    #[arg(long, conflicts_with_all = ["payload_format", "stream", "signed"])]
     pub delete: bool,
 }
 

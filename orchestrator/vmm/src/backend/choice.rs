@@ -1,10 +1,12 @@
 //! Chooses a backend that this host can run, and creates it.
 
+use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use fcfaas_model::principal::Tenancy;
 use fcfaas_model::{Context, Result, ensure, host_error};
+use fcfaas_network::TUN_DEVICE;
 use fcfaas_rootfs::{Assets, Progress, find_program};
 use serde::Deserialize;
 
@@ -53,6 +55,8 @@ pub fn check(kind: BackendKind) -> Result<()> {
         BackendKind::Process => {}
     }
     ensure!(is_root(), "it needs root; run fcfaas with sudo");
+    File::open(TUN_DEVICE)
+        .map_err(|error| host_error!("cannot open {TUN_DEVICE}: {error}; run `modprobe tun`"))?;
     Hierarchy::find().map(drop)
 }
 
