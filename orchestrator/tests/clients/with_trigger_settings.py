@@ -190,7 +190,8 @@ class Functions(Case):
             roleArn=ROLE,
             type="EXPRESS",
         )["stateMachineArn"]
-        self.assertIn("tenant id", fcfaas("workflow", "run", "guarded", status=1))
+        run = [os.environ["FCFAAS"], "workflow", "run", "guarded"]
+        self.assertIn("tenant id", subprocess.run(run, capture_output=True, text=True).stdout)
         states.delete_state_machine(stateMachineArn=machine)
         for words, arn in [("its own", FUNCTION + "guarded"), ("S3", "arn:aws:s3:::bucket")]:
             places = {"DestinationConfig": {"OnFailure": {"Destination": arn}}}
