@@ -173,7 +173,11 @@ pub fn a_kernel_panic_is_reported_and_another_kernel_gets_new_snapshots(shared: 
     ));
     let probe = shared.probe("rewind");
     assert_eq!(probe.eval("1").start(), "boot");
-    assert_lost(&probe.eval("len(b'x' * (200 << 20))"), "");
+    // Only with a full `/tmp` does the kernel find the memory short before the agent does.
+    let exhaust = "tmp = os.statvfs('/tmp')\n\
+        os.posix_fallocate(os.open('/tmp/full', os.O_CREAT | os.O_WRONLY), 0, tmp.f_bavail * tmp.f_frsize)\n\
+        b'x' * (200 << 20)";
+    assert_lost(&probe.run(exhaust), "");
     assert!(shared.log().contains("Kernel panic"));
     assert_eq!(probe.eval("counter").result(), 1);
     shared.ok(&["delete", "rewind"]);
