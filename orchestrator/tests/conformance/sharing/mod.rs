@@ -40,7 +40,10 @@ impl Daemon {
     /// Ends the instances, so that the next request has a new one.
     pub fn end_instances(&self, name: &str) {
         let url = format!("{}/fcfaas/v1/functions/{name}/instances", self.endpoint);
-        assert!(self.http.delete(url).send().unwrap().status().is_success());
-        crate::host::eventually("they have ended", || self.instances(name).is_empty());
+        // The call spares an instance that is still running the rest of its init again.
+        crate::host::eventually("they have ended", || {
+            assert!(self.http.delete(&url).send().unwrap().status().is_success());
+            self.instances(name).is_empty()
+        });
     }
 }
