@@ -95,10 +95,14 @@ impl Agent {
     async fn handle(&mut self, event: &[u8]) -> Option<(Duration, String)> {
         let event: Value = serde_json::from_slice(event).ok()?;
         let (number, began) = (|key: &str| event[key].as_u64().unwrap_or(0), Instant::now());
+        let pause = |seconds| async move {
+            if seconds > 0 {
+                sleep(Duration::from_secs(seconds)).await;
+            }
+        };
+        pause(number("wait")).await;
         self.memory.grow_by(number("grow") << 20).await?;
-        if number("sleep") > 0 {
-            sleep(Duration::from_secs(number("sleep"))).await;
-        }
+        pause(number("sleep")).await;
         let duration = began.elapsed();
         let count = self.count.fetch_add(1, Relaxed) + 1;
         self.send(GuestMessage::Log, &format!("request {count}\n"))

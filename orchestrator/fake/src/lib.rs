@@ -1,8 +1,8 @@
 //! A backend whose guests are tasks that speak the agent's protocol.
 //!
 //! A guest's function counts its requests, and answers with the count. An event can ask it to
-//! `grow` by some MiB, to `sleep` for some seconds, or to `crash`. Its variables can make its init
-//! slow, or fail.
+//! `wait` for some seconds, to `grow` by some MiB, to `sleep` after that, or to `crash`. Its
+//! variables can make its init slow, or fail.
 
 #![forbid(unsafe_code)]
 

@@ -61,7 +61,8 @@ async fn all_grow_to_their_limits_at_once_and_none_is_lost() {
     // The waits for memory are far longer than this time-out, with the host's grace.
     host.deploy("f", json!({"timeout_seconds": 10, "isolation": "vm"}))
         .await;
-    let (began, event) = (Instant::now(), json!({"grow": 600, "sleep": 4}));
+    // Starts are paced, so each waits until all have begun.
+    let (began, event) = (Instant::now(), json!({"wait": 1, "grow": 600, "sleep": 4}));
     let outcomes = join_all((0..12).map(|_| host.try_invoke("f", event.clone()))).await;
     assert_eq!(outcomes.iter().flatten().count(), 12, "{outcomes:?}");
     assert!(began.elapsed().as_secs() > 45 && host.peak_bytes() <= BUDGET_MIB << 20);
