@@ -19,7 +19,7 @@ pub(super) const PLAN: [Entry; 18] = [
     Entry {
         name: "bursts",
         title: "Starts at once",
-        method: "Requests that are all due at one instant, and each need an instance. Latency counts from that instant. Plain restores all begin at that instant too. From its second burst on, a daemon has spare VMMs for up to 16.",
+        method: "Requests that are all due at one instant. Starts are paced, so a later request may take the instance of an earlier one. Latency counts from that instant. Plain restores all begin at that instant too. From its second burst on, a daemon has spare VMMs for up to 16.",
         when_quick: Some("--at-once 1,10"),
     },
     Entry {
