@@ -89,7 +89,10 @@ mod tests {
 
     #[test]
     fn a_missing_program_says_how_to_get_it() {
-        assert!(remedy("qemu-system-x86_64").ends_with(" qemu-system-x86`"));
+        assert_eq!(
+            remedy("qemu-system-x86_64"),
+            "run `sudo apt-get install --no-install-recommends qemu-system-x86`"
+        );
         let unknown = find_program("fcfaas-no-such-program").unwrap_err();
         assert!(unknown.to_string().ends_with("put it on PATH"));
         assert!(HOST_PROGRAMS.iter().all(|name| package_of(name).is_some()));
