@@ -1,4 +1,7 @@
-"""The world outside: HTTPS on 443, a feed of numbers on TCP 7000, and noise on UDP 7000."""
+"""The world outside: HTTPS on 443, a feed of numbers on TCP 7000, and noise on UDP 7000.
+
+A connection to TCP 7001 is closed once no TLS handshake is under way.
+"""
 
 import contextlib
 import http.server
@@ -15,6 +18,7 @@ context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
 context.load_cert_chain(*sys.argv[1:3])
 client_randoms = []
 impatience = []
+shaking_hands = set()
 
 
 class Echo(http.server.BaseHTTPRequestHandler):
@@ -25,7 +29,11 @@ class Echo(http.server.BaseHTTPRequestHandler):
         hello = self.request.recv(43, socket.MSG_PEEK | socket.MSG_WAITALL)
         if len(hello) == 43:
             client_randoms.append(hello[11:])
-        self.request = context.wrap_socket(self.request, server_side=True)
+        shaking_hands.add(self)
+        try:
+            self.request = context.wrap_socket(self.request, server_side=True)
+        finally:
+            shaking_hands.remove(self)
         super().setup()
         orders = {impatience.pop()} if impatience else ()
         if "hang up on the next" in orders:
@@ -60,6 +68,13 @@ class Feed(socketserver.BaseRequestHandler):
             time.sleep(0.02)
 
 
+class Settled(socketserver.BaseRequestHandler):
+    def handle(self):
+        deadline = time.monotonic() + 5
+        while shaking_hands and time.monotonic() < deadline:
+            time.sleep(0.001)
+
+
 class Noise(socketserver.BaseRequestHandler):
     def handle(self):
         for _ in range(3000):
@@ -71,6 +86,7 @@ socketserver.BaseServer.handle_error = lambda *_: None
 for server in [
     http.server.ThreadingHTTPServer(("", 443), Echo, bind_and_activate=False),
     socketserver.ThreadingTCPServer(("", 7000), Feed, bind_and_activate=False),
+    socketserver.ThreadingTCPServer(("", 7001), Settled, bind_and_activate=False),
     socketserver.ThreadingUDPServer(("", 7000), Noise, bind_and_activate=False),
 ]:
     # The HTTP server's own would look up the host's name.

@@ -1,11 +1,13 @@
 //! The warm-up's keep-alive connections are opened again before each request.
 
+use std::io::Read;
+use std::net::TcpStream;
 use std::thread::sleep;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::world::{inside, run};
+use super::world::{SERVER_ADDRESS, inside, run};
 use crate::daemon::{Daemon, Reply, build_assets, newer_runtimes};
 
 /// Each gives the server's answer, and whether its call found a connection open.
@@ -36,8 +38,16 @@ fn call(daemon: &Daemon, event: &str) -> Reply {
     reply
 }
 
+/// They follow the client's half of a handshake. If they come as a handler begins, urllib3 takes
+/// them for a hang-up and connects again.
+fn await_session_tickets() {
+    let mut settled = TcpStream::connect((SERVER_ADDRESS, 7001)).unwrap();
+    settled.read_to_end(&mut Vec::new()).unwrap();
+}
+
 #[track_caller]
 fn found_it_open(daemon: &Daemon) -> Value {
+    await_session_tickets();
     let reply = call(daemon, "hello");
     let answer = &reply.result()[0];
     assert_eq!(
