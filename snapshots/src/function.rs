@@ -19,7 +19,7 @@ use fcfaas_rootfs::Root;
 use fcfaas_vmm::backend::{
     Filling, GuestMemory, GuestSpec, Machine, MemoryFile, Restore, Saved, WorkingSet, code_drive,
 };
-use fcfaas_vmm::background::{at_low_priority, blocking};
+use fcfaas_vmm::background::blocking;
 use futures_util::FutureExt;
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -205,7 +205,7 @@ impl FunctionSnapshot {
     /// Makes the merged file, if there is none and memory is to spare. The merge counts
     /// as begun at once, so that a later [`Self::deduplicate`] undoes it.
     pub fn merge(self: &Arc<Self>) -> impl Future<Output = ()> + use<> {
-        let (this, is_ours) = (self.clone(), self.merged.claim());
+        let (this, owner, is_ours) = (self.clone(), self.clone(), self.merged.claim());
         let merge = move || {
             let Snapshots { budget, host, .. } = &*this.snapshots;
             this.merged
@@ -213,11 +213,10 @@ impl FunctionSnapshot {
                     this.decode(this.footing.held())?
                         .merged(&host.scratch, None)
                 });
-            Ok(())
         };
         async move {
             if is_ours {
-                let _ = at_low_priority(merge).await;
+                owner.merged.in_background(merge).await;
             }
         }
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use fcfaas_memory::budget::Budget;
 use fcfaas_model::Result;
 use fcfaas_vmm::backend::MemoryFile;
+use fcfaas_vmm::background::at_low_priority;
 use parking_lot::Mutex;
 
 #[derive(Default)]
@@ -59,6 +60,18 @@ impl MergedFile {
         let room = budget.reserve_if_free(room_bytes);
         let warn = |error| tracing::warn!("cannot merge a snapshot: {error}");
         self.fill(room.as_ref().and_then(|_| merge().map_err(warn).ok()));
+    }
+
+    /// Runs `make`, which calls [`Self::make`], at low priority. If it is lost, so is the claim.
+    pub async fn in_background(&self, make: impl FnOnce() + Send + 'static) {
+        let made = at_low_priority(move || {
+            make();
+            Ok(())
+        });
+        if let Err(error) = made.await {
+            tracing::warn!("cannot merge a snapshot: {error}");
+            self.fill(None);
+        }
     }
 
     /// Lets go of the file, which is freed when no VM maps it. It blocks.

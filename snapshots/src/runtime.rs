@@ -11,7 +11,6 @@ use fcfaas_model::{Context, Result};
 use fcfaas_rootfs::Root;
 use fcfaas_store::{Digest, Lease};
 use fcfaas_vmm::backend::Saved;
-use fcfaas_vmm::background::at_low_priority;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
@@ -184,11 +183,9 @@ impl RuntimeSnapshot {
         if self.merged.is_absent()
             && let Some(displaced) = self.snapshots.runtimes.grant_file(self)
         {
-            let this = self.clone();
-            tokio::spawn(at_low_priority(move || {
-                this.merge(&displaced);
-                Ok(())
-            }));
+            let (this, owner) = (self.clone(), self.clone());
+            let merge = move || this.merge(&displaced);
+            tokio::spawn(async move { owner.merged.in_background(merge).await });
         }
     }
 
