@@ -168,9 +168,9 @@ impl Pool {
                 let running = slot.filter(|&(_, readiness)| readiness > Readiness::Deduplicated);
                 let in_place = running.and_then(|(id, _)| entries.get(&id)?.reservation.upgrade());
                 job.is_shut_out = job.request.gate.as_ref().is_some_and(|is_open| !is_open());
-                let may_start = starts.has_room(is_cloned, job.request.is_spill);
+                let may_start = || starts.has_room(is_cloned, job.request.is_spill);
                 // The instances that are starting may be waiting, in their init, for this very call.
-                let has_turn = in_place.is_some() || may_start || job.request.call.is_some();
+                let has_turn = in_place.is_some() || may_start() || job.request.call.is_some();
                 if has_turn && !job.is_shut_out {
                     grant = self.admit(job, in_place).transpose();
                     job.was_offered = true;

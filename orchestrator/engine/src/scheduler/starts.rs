@@ -43,13 +43,13 @@ impl Starts {
 }
 
 impl Pool {
-    /// Notes that a slot's request has its instance, after `took`, or has failed to get one.
-    pub(super) fn finish_start(self: &Arc<Self>, id: SlotId, start: Option<Start>, took: Duration) {
+    /// Notes that a slot's request has its instance, by which start and after how long, or has none.
+    pub(super) fn finish_start(self: &Arc<Self>, id: SlotId, start: Option<(Start, Duration)>) {
         let mut slots = self.slots.lock();
         if !slots.starts.loading.remove(&id) {
             return;
         }
-        if matches!(start, Some(Start::Clone | Start::Unpack | Start::Wake)) {
+        if let Some((Start::Clone | Start::Unpack | Start::Wake, took)) = start {
             slots.starts.faulting += 1;
             // A restored guest faults its pages in during its first request and, if it is used
             // again, its first rewind. Each takes about as long as its load did.

@@ -210,12 +210,11 @@ impl Worker {
                 Ok(grant) => self.instance_for(&request, grant, &mut occupant).await,
                 Err(refusal) => Err((*refusal).into()),
             };
-            let start = instance.as_ref().ok().map(|it| it.1);
-            let waited =
-                (instance.as_ref()).map_or(Duration::ZERO, |it| it.0.reservation.take_waited());
-            (self.pool).finish_start(self.slot, start, began.elapsed().saturating_sub(waited));
             let outcome = match instance {
                 Ok((warm, start)) => {
+                    let waited = warm.reservation.take_waited();
+                    let loading = began.elapsed().saturating_sub(waited);
+                    self.pool.finish_start(self.slot, Some((start, loading)));
                     let outcome = self.run_and_count(warm, &mut request, start).await;
                     outcome.inspect(|(answer, _)| {
                         let not_starting = answer.duration.saturating_add(waited);
@@ -223,7 +222,10 @@ impl Worker {
                         self.pool.count_start(start, took);
                     })
                 }
-                Err(error) => Err(error),
+                Err(error) => {
+                    self.pool.finish_start(self.slot, None);
+                    Err(error)
+                }
             };
             match outcome {
                 Err(error) if error.kind == ErrorKind::Unbegun && retries.next().is_some() => {
