@@ -88,7 +88,12 @@ fn queue_of(mapping: &Value) -> &str {
 /// Says which queues are still mapped to a deleted function. As on Lambda, mappings outlive it.
 pub fn remark_on_mappings_of(client: &Client, function: &str) {
     let mappings = all(client).unwrap_or_default();
-    for mapping in mappings.iter().filter(|it| function_of(it) == function) {
+    // A mapping may name a version or an alias, which goes with its function.
+    let is_left = |it: &&Value| {
+        let qualifier = function_of(it).strip_prefix(function);
+        qualifier.is_some_and(|it| it.is_empty() || it.starts_with(':'))
+    };
+    for mapping in mappings.iter().filter(is_left) {
         let (queue, id) = (queue_of(mapping), text(mapping, "UUID"));
         output::remark(format!(
             "the queue {queue} is still mapped to it; `fcfaas queue delete {id}` ends that"

@@ -110,10 +110,14 @@ def daemon(service, key=()):
     return session.client(service, endpoint_url=endpoint, config=CONFIG)
 
 
-def fcfaas(*words, status=0):
-    done = subprocess.run(
+def run_fcfaas(*words):
+    return subprocess.run(
         [os.environ["FCFAAS"], *words], capture_output=True, text=True, stdin=subprocess.DEVNULL
     )
+
+
+def fcfaas(*words, status=0):
+    done = run_fcfaas(*words)
     assert done.returncode == status, done
     return done.stderr if status else done.stdout.strip()
 

@@ -2,11 +2,10 @@
 
 import json
 import os
-import subprocess
 from datetime import UTC, datetime
 
 from botocore import xform_name
-from harness import ROLE, Case, create_witness, daemon, fcfaas, main, until, zipped
+from harness import ROLE, Case, create_witness, daemon, fcfaas, main, run_fcfaas, until, zipped
 
 INVALID = "InvalidParameterValue"
 FUNCTION = "arn:aws:lambda:eu-west-1:000000000000:function:"
@@ -53,11 +52,16 @@ class Mappings(Case):
 
     def test_deleting_a_function_names_the_mapping_that_is_left(self):
         create_witness("leaving")
-        uuid = fcfaas("queue", "add", "leaving", self.queue().arn)
-        delete = [os.environ["FCFAAS"], "delete", "leaving"]
-        said = subprocess.run(delete, capture_output=True, text=True, check=True).stderr
-        self.assertIn(f"fcfaas queue delete {uuid}", said)
-        fcfaas("queue", "delete", uuid)
+        create_witness("leaving-not")
+        self.api.create_alias(FunctionName="leaving", Name="live", FunctionVersion="$LATEST")
+        names = ["leaving", "leaving:live", "leaving-not"]
+        uuids = [fcfaas("queue", "add", name, self.queue().arn) for name in names]
+        done = run_fcfaas("delete", "leaving")
+        self.assertEqual(done.returncode, 0, done)
+        named = [f"fcfaas queue delete {uuid}" in done.stderr for uuid in uuids]
+        self.assertEqual(named, [True, True, False])
+        for uuid in uuids:
+            fcfaas("queue", "delete", uuid)
 
     def test_what_cannot_work_is_refused_by_name(self):
         queue, fifo = self.queue().arn, self.queue(".fifo").arn
@@ -190,8 +194,7 @@ class Functions(Case):
             roleArn=ROLE,
             type="EXPRESS",
         )["stateMachineArn"]
-        run = [os.environ["FCFAAS"], "workflow", "run", "guarded"]
-        self.assertIn("tenant id", subprocess.run(run, capture_output=True, text=True).stdout)
+        self.assertIn("tenant id", run_fcfaas("workflow", "run", "guarded").stdout)
         states.delete_state_machine(stateMachineArn=machine)
         for words, arn in [("its own", FUNCTION + "guarded"), ("S3", "arn:aws:s3:::bucket")]:
             places = {"DestinationConfig": {"OnFailure": {"Destination": arn}}}
