@@ -184,3 +184,15 @@ pub fn every_mode_isolates_as_it_should(daemon: &mut Daemon) {
         |mode: &str| faults[mode][10].as_u64().unwrap() - faults[mode][0].as_u64().unwrap();
     assert!(faults["tracker"] == "compare" || in_ten("groundhog") > 2 * in_ten("rewind"));
 }
+
+pub fn every_service_workload_reaches_its_stub(daemon: &mut Daemon) {
+    let findings = bench_json(daemon, "rewind --json --only other-services");
+    let calls = findings["samples"]["services"].as_array().unwrap();
+    // By default, a function's clients of these two call the daemon.
+    for workload in ["lambda.py", "stepfunctions.py", "stepfunctions.js"] {
+        assert!(
+            calls.iter().any(|it| it["workload"] == workload),
+            "{workload}"
+        );
+    }
+}

@@ -177,7 +177,9 @@ fn settings(workload: &Workload, variant: Variant, servers: &Servers<'_>) -> ser
     };
     let mut env = json!({
         "AWS_ENDPOINT_URL": stub.url,
+        // These two would otherwise point at the daemon.
         "AWS_ENDPOINT_URL_LAMBDA": stub.url,
+        "AWS_ENDPOINT_URL_SFN": stub.url,
         "AWS_ACCESS_KEY_ID": "bench",
         "AWS_SECRET_ACCESS_KEY": "bench",
     });
