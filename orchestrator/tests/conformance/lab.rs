@@ -9,16 +9,12 @@ use crate::{daemon, packages};
 /// A whole run takes hours there. Unless scenarios are asked for, these stand for the
 /// rest, which QEMU runs: between them they use all that is Firecracker's own.
 const ROUTINE: &[&str] = &[
-    "a_published_version_has_its_layers_and_lambdas_environment",
     "the_host_is_out_of_reach_unless_a_list_admits_it",
     "the_largest_event_comes_back_whole",
     "a_killed_instance_is_replaced",
     "the_next_start_clears_up_after_sigkill",
     "an_instance_shrinks_and_carries_on_through_five_wakes",
     "a_woken_instance_still_rewinds_and_has_the_time",
-    "a_request_calls_off_a_deduplication",
-    "only_a_tenants_own_functions_share_a_start_and_none_can_tell",
-    "a_pool_follows_demand",
     "forks_share_a_cache_and_nothing_after_it",
     "each_vmm_has_its_own_user_root_and_cgroup",
     "a_start_takes_a_spare_vmm_or_does_without",

@@ -304,16 +304,23 @@ const NOT_ROUTINE: &[&str] = &[
     "process::boto3_drives_standard_workflows_and_their_integrations",
     "process::each_tick_fires_once_among_hosts_that_are_killed",
     "process::every_service_workload_reaches_its_stub",
+    "process::generated_machines_give_the_same_results_on_both_kinds_of_lane",
+    "process::racing_writers_and_a_collector_lose_nothing",
     "process::reserved_concurrency_and_quotas_hold_for_all_hosts_together",
     "process::the_aws_cli_drives_versions_workers_and_redrives",
     "process::the_quick_suite_writes_a_report_that_compares",
     "process::three_hosts_survive_faults_with_nothing_lost_and_no_wrong_answer",
     "qemu::a_client_from_init_works_across_rewinds_clones_and_wakes",
+    "qemu::a_client_that_hangs_up_leaves_the_instance_well",
     "qemu::a_fan_out_that_outgrows_its_vm_spills_to_clones",
     "qemu::a_fork_bomb_is_contained",
     "qemu::a_frozen_garbling_or_flooding_guest_costs_only_its_request",
     "qemu::a_full_disk_refuses_changes_and_serves_on",
+    "qemu::an_old_checkpoint_is_made_afresh",
+    "qemu::bad_requests_get_lambdas_errors",
+    "qemu::logs_are_kept_followed_and_safe_to_show",
     "qemu::python_never_repeats_itself",
+    "qemu::repeated_waste_gets_advice",
 ];
 
 const SLOW_SECONDS: u64 = 10;
