@@ -166,7 +166,12 @@ pub fn each_vmm_has_its_own_user_root_and_cgroup(daemon: &mut Daemon) {
 }
 
 pub fn a_start_takes_a_spare_vmm_or_does_without(daemon: &mut Daemon) {
-    let probe = daemon.probe("none").reset();
+    daemon.probe("none");
+    // A daemon keeps more spares after a burst, such as an earlier scenario's.
+    daemon.restore_settings();
+    let probe = daemon.probe("none");
+    assert_eq!(probe.eval("counter").result(), 1);
+    probe.reset();
     let spares = || {
         let is_ready = |pid: &u32| fs::metadata(format!("/proc/{pid}/root/api.sock")).is_ok();
         eventually("there are two", || {
