@@ -45,6 +45,9 @@ pub(crate) struct Args {
     #[arg(long, value_delimiter = ',')]
     #[arg(value_parser = PossibleValuesParser::new(workloads::all().iter().map(|it| it.name)))]
     workload: Vec<String>,
+    /// Of the AWS calls, make only those to these services
+    #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(services::names()))]
+    service: Vec<String>,
     /// Compare only these modes with plain reuse
     #[arg(long, value_delimiter = ',')]
     mode: Vec<Mode>,
@@ -241,7 +244,7 @@ fn measure(testbed: &Testbed, args: &Args, findings: &mut Findings) -> Result<Re
             .then(|| findings.unless_unavailable("AWS's emulator", emulator::measure(testbed)))
             .transpose()?
             .flatten(),
-        services: services::measure(testbed, runs, findings)?,
+        services: services::measure(testbed, runs, &args.service, findings)?,
         sweep,
         pages: pages.transpose()?.flatten(),
         faults: chosen(Experiment::Faults, faults::suits)

@@ -185,14 +185,19 @@ pub fn every_mode_isolates_as_it_should(daemon: &mut Daemon) {
     assert!(faults["tracker"] == "compare" || in_ten("groundhog") > 2 * in_ten("rewind"));
 }
 
-pub fn every_service_workload_reaches_its_stub(daemon: &mut Daemon) {
-    let findings = bench_json(daemon, "rewind --json --only other-services");
-    let calls = findings["samples"]["services"].as_array().unwrap();
-    // By default, a function's clients of these two call the daemon.
-    for workload in ["lambda.py", "stepfunctions.py", "stepfunctions.js"] {
-        assert!(
-            calls.iter().any(|it| it["workload"] == workload),
-            "{workload}"
-        );
-    }
+/// By default, a function's clients of these two services call the daemon.
+pub fn the_lambda_and_step_functions_workloads_reach_their_stub(daemon: &mut Daemon) {
+    let words = "rewind --json --only other-services --service lambda,stepfunctions";
+    let findings = bench_json(daemon, words);
+    let calls = findings["samples"]["services"].as_array().unwrap().iter();
+    let over_http = calls.filter(|it| it["has_tls"] == false);
+    assert_eq!(
+        Vec::from_iter(over_http.map(|it| &it["workload"])),
+        [
+            "lambda.py",
+            "lambda.js",
+            "stepfunctions.py",
+            "stepfunctions.js"
+        ]
+    );
 }

@@ -12,6 +12,7 @@ use serde_json::json;
 
 pub(super) use self::report::{table, targets};
 use self::stub::{ANSWER, Identity, Stub};
+pub(super) use self::workloads::names;
 use self::workloads::{Connects, Workload};
 use super::{Experiment, TempFunction, Testbed, free_port, turns};
 use crate::client::Reply;
@@ -83,17 +84,20 @@ pub(super) fn fetch() -> Result<()> {
 pub(super) fn measure(
     testbed: &Testbed,
     runs: impl Fn(Experiment) -> bool,
+    services: &[String],
     findings: &mut Findings,
 ) -> Result<Vec<Calls>> {
     let mut chosen = Vec::new();
     if runs(Experiment::Services) {
-        let is_chosen = |it: &Workload| !testbed.is_quick || it.name.starts_with("dynamodb.");
+        let has_all = !testbed.is_quick || !services.is_empty();
+        let is_chosen = |it: &Workload| has_all || it.name.starts_with("dynamodb.");
         let calls = workloads::calls().filter(is_chosen);
         chosen.extend(calls.map(|it| (it, &VARIANTS[..])));
     }
     if runs(Experiment::OtherServices) {
         chosen.extend(workloads::other_calls().map(|it| (it, &VARIANTS[1..4])));
     }
+    chosen.retain(|(it, _)| services.is_empty() || services.iter().any(|name| it.calls(name)));
     let mut all = Vec::new();
     if !chosen.is_empty() {
         let identity = findings.unless_unavailable("calls over TLS", Identity::new())?;

@@ -74,6 +74,11 @@ impl Workload {
         }
     }
 
+    /// A workload's name begins with that of the service which it calls.
+    pub fn calls(&self, service: &str) -> bool {
+        self.name.split(['.', '_']).next() == Some(service)
+    }
+
     /// A variant that makes many clients in init, and uses a fresh one for each call. Returns
     /// `None` if the function has no client at its top level.
     pub fn with_unused_clients(&self) -> Option<Self> {
@@ -119,6 +124,13 @@ impl Workload {
         })?;
         Ok(fs::read(folder.join("task.zip"))?)
     }
+}
+
+/// The services that are called, by boto3's names for them.
+pub(in crate::rewind) fn names() -> impl Iterator<Item = &'static str> {
+    ["dynamodb", "s3"]
+        .into_iter()
+        .chain(OTHER_CALLS.map(|[name, ..]| name))
 }
 
 /// The main workloads, which cover the SDKs' three kinds of protocol.
