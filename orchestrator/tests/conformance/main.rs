@@ -97,6 +97,7 @@ const ONE_BACKEND: &[Scenario] = scenarios![
     rehearsal::no_tracer_sees_a_rehearsal_and_each_sees_the_request,
     rehearsal::a_handler_may_still_bring_its_own_files_and_modules,
     rehearsal::a_rehearsal_that_goes_wrong_is_left_out,
+    rehearsal::the_launchers_practice_leaves_nothing_but_hot_code,
     rehearsal::a_loaded_librarys_late_imports_come_ahead,
     effects::the_checkpoints_age_is_no_part_of_what_init_times,
     rehearsal::code_is_compiled_ahead_only_where_there_is_room,

@@ -166,6 +166,26 @@ pub fn a_rehearsal_takes_none_of_the_functions_memory(daemon: &mut Daemon) {
     daemon.ok(&["delete", "roomy"]);
 }
 
+pub fn the_launchers_practice_leaves_nothing_but_hot_code(daemon: &mut Daemon) {
+    let app = "import os, sys\nloop = sys.modules['awslambdaric.bootstrap'].serve.__code__\n\
+        found = [loop._co_code_adaptive != loop.co_code, os.getenv('_X_AMZN_TRACE_ID')]\n\
+        def handler(event, context):\n    return [*found, getattr(sys, 'seen', None)]";
+    let agent = "import sys\nfrom awslambdaric import bootstrap\n\
+        handle, sys.seen = bootstrap.handle_event_request, 0\n\
+        def count(*args):\n    sys.seen += 1\n    handle(*args)\n\
+        bootstrap.handle_event_request = count";
+    let files = [("app.py", app), ("sitecustomize.py", agent)].map(|(a, b)| (a, b.as_bytes()));
+    let with_agent = ["--env", "PYTHONPATH=/var/task:/var/runtime/python3"];
+    for (files, flags, expected) in [
+        (&files[..1], &[][..], json!([true, null, null])),
+        (&files, &with_agent, json!([false, null, 1])),
+    ] {
+        daemon.deploy_files("practised", files, flags);
+        assert_eq!(daemon.invoke("practised", &json!({})).result(), &expected);
+    }
+    daemon.ok(&["delete", "practised"]);
+}
+
 pub fn a_rehearsal_that_goes_wrong_is_left_out(daemon: &mut Daemon) {
     let app = b"import sys\ndef handler(event, context):\n    if event:\n        \
         import requests\n    return 'requests' in sys.modules";

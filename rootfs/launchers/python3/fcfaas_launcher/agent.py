@@ -36,6 +36,11 @@ class Agent:
         self._head: str = ""
         self._body: bytes | str = ""
 
+    def divert(self, fd: int) -> int:
+        """Talks over another descriptor from now on, and returns the last one."""
+        last, self._fd = self._fd, fd
+        return last
+
     def queue(self, route: str, body: bytes | str, headers: str = "") -> None:
         """Queues one post for the next send. Text must be ASCII; `headers` are whole lines."""
         self._head, self._body = POST % (route, headers, len(body)), body

@@ -15,6 +15,7 @@ from . import (
     heap,
     native,
     positions,
+    practice,
     preconnect,
     recorded_calls,
     watch,
@@ -48,6 +49,13 @@ class Lifecycle:
         self._has_run_hooks = self._is_audited = self._has_preconnected = False
         # Why a library was left out of the rehearsal.
         self._unrehearsed: str | None = None
+
+    def practise(self, loop: practice.Loop) -> None:
+        """Warms up the loop that serves events, if a checkpoint is to come. Call it first."""
+        if self._is_shared:
+            self._is_shared = self._must_report = False
+            practice.run(self._agent, loop)
+            self._is_shared = self._must_report = True
 
     def begin_init(self) -> None:
         """Starts watching init. Call it just before the handler is imported."""
