@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use fcfaas_memory::budget::Call;
+use fcfaas_model::catalog::new_trace_id;
 use fcfaas_protocol::{Afterwards, Invocation};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
@@ -46,9 +47,11 @@ pub struct Request {
 }
 
 impl Request {
+    /// As on Lambda, it has a trace id even if its sender gives none.
     pub fn new(id: String, event: impl Into<Bytes>) -> Self {
         Self {
             id,
+            trace_id: Some(new_trace_id()),
             event: event.into(),
             ..Self::default()
         }

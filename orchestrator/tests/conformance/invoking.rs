@@ -195,6 +195,16 @@ pub fn logs_are_kept_followed_and_safe_to_show(daemon: &mut Daemon) {
     assert!(daemon.ok(&["logs", probe.name]).contains(" later\n"));
 }
 
+pub fn a_path_that_runs_without_a_daemon_has_a_trace_id(daemon: &mut Daemon) {
+    let folder = tempfile::tempdir().unwrap();
+    let source = "import os\nhandler = lambda *_: os.environ['_X_AMZN_TRACE_ID'][:7]";
+    fs::write(folder.path().join("app.py"), source).unwrap();
+    let mut invoke = fcfaas();
+    invoke.args(["invoke", "--backend", &daemon.backend.name()]);
+    let output = invoke.arg(folder.path()).output().unwrap();
+    assert_eq!(printed_json(&output), "Root=1-");
+}
+
 pub fn a_path_runs_without_a_daemon(daemon: &mut Daemon) {
     let mut invoke = fcfaas();
     invoke.args([

@@ -136,6 +136,7 @@ const ONE_BACKEND: &[Scenario] = scenarios![
     guests::an_execution_may_be_silent_for_long_but_not_frozen,
     storage::a_state_folder_of_format_1_opens_whole,
     observing::logs_are_structured_and_kept_and_metrics_need_no_key,
+    invoking::a_path_that_runs_without_a_daemon_has_a_trace_id,
     benchmarks::every_mode_isolates_as_it_should,
     benchmarks::the_lambda_and_step_functions_workloads_reach_their_stub,
     benchmarks::an_interrupted_suite_keeps_its_report_and_leaves_nothing_else,

@@ -12,7 +12,7 @@ use fcfaas_aws::{MAX_MESSAGES, Message, Queue};
 use fcfaas_engine::answer::Answer;
 use fcfaas_engine::request::Request;
 use fcfaas_model::Result;
-use fcfaas_model::catalog::{MappingRecord, new_id, new_trace_id};
+use fcfaas_model::catalog::{MappingRecord, new_id};
 use fcfaas_model::error::{Retry, summarise_error};
 use fcfaas_model::text::brief;
 use futures_util::future::BoxFuture;
@@ -265,7 +265,6 @@ impl Worker {
     async fn invoke(&self, record: &MappingRecord, event: Bytes, is_full: bool) -> Result<Answer> {
         let (queue_place, has_instance) = oneshot::channel::<()>();
         let request = Request {
-            trace_id: Some(new_trace_id()),
             is_event: true,
             queue_place: Some(Box::new(queue_place)),
             ..Request::new(new_id(), event)
