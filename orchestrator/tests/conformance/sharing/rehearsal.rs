@@ -170,10 +170,11 @@ pub fn the_launchers_practice_leaves_nothing_but_hot_code(daemon: &mut Daemon) {
     let app = "import os, sys\nloop = sys.modules['awslambdaric.bootstrap'].serve.__code__\n\
         found = [loop._co_code_adaptive != loop.co_code, os.getenv('_X_AMZN_TRACE_ID')]\n\
         def handler(event, context):\n    return [*found, getattr(sys, 'seen', None)]";
-    let agent = "import sys\nfrom awslambdaric import bootstrap\n\
-        handle, sys.seen = bootstrap.handle_event_request, 0\n\
-        def count(*args):\n    sys.seen += 1\n    handle(*args)\n\
-        bootstrap.handle_event_request = count";
+    let agent = "import sys\nfrom awslambdaric.lambda_context import LambdaContext\n\
+        make, sys.seen = LambdaContext.__init__, 0\n\
+        def count(it, *args):\n    sys.seen += 1\n    make(it, *args)\n    \
+        it.account = it.invoked_function_arn.split(':')[4]\n\
+        LambdaContext.__init__ = count";
     let files = [("app.py", app), ("sitecustomize.py", agent)].map(|(a, b)| (a, b.as_bytes()));
     let with_agent = ["--env", "PYTHONPATH=/var/task:/var/runtime/python3"];
     for (files, flags, expected) in [

@@ -222,7 +222,7 @@ def run(handler_name: str, address: str) -> NoReturn:
     stamp = set_up_logging()
     set_up_path()
     lifecycle = Lifecycle(client.agent, fail_init)
-    # A monitoring agent that was loaded at Python's start would report the made-up events.
+    # A monitoring agent's own main script would report the made-up events.
     if not is_wrapped():
         lifecycle.practise(lambda echo: serve(client, lifecycle, echo, RequestFilter()))
     try:

@@ -52,7 +52,7 @@ class Lifecycle:
 
     def practise(self, loop: practice.Loop) -> None:
         """Warms up the loop that serves events, if a checkpoint is to come. Call it first."""
-        if self._is_shared:
+        if self._is_shared and practice.is_unobserved():
             self._is_shared = self._must_report = False
             practice.run(self._agent, loop)
             self._is_shared = self._must_report = True

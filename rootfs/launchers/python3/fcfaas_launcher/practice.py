@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import _socket
 import os
+import sys
 
 from .native import unwatched
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 # Python 3.11 specialises code after its eighth run, and later versions sooner.
 ROUNDS = 12
+OWN_PACKAGES = {"__main__", "awslambdaric", "fcfaas_launcher", "fcfaas_native"}
 EVENT = (
     b"HTTP/1.1 200 OK\r\nLambda-Runtime-Aws-Request-Id: practice\r\n"
     b'Lambda-Runtime-Trace-Id: practice\r\nContent-Length: 8\r\n\r\n{"a": 1}'
@@ -31,9 +33,17 @@ class _Over(BaseException):
     """Ends the loop, which would answer an `Exception` as an error and go on."""
 
 
+def is_unobserved() -> bool:
+    """Whether no other code, such as a `sitecustomize`, could take the events for real ones."""
+    loaded = {name.partition(".")[0] for name in sys.modules}
+    return loaded - sys.stdlib_module_names <= OWN_PACKAGES
+
+
 def run(agent: Agent, loop: Loop) -> None:
     """Calls `loop` with a handler that echoes. The real agent hears nothing of it."""
     ours, stand_in = unwatched(_socket.socketpair)
+    # A round that fails before `echo` leaves no next event, which must not be waited for.
+    ours.setblocking(False)
     rounds = iter(range(ROUNDS))
 
     def echo(event: object, context: object) -> object:
@@ -47,7 +57,7 @@ def run(agent: Agent, loop: Loop) -> None:
     stand_in.send(EVENT)
     try:
         loop(echo)
-    except _Over:
+    except (_Over, BlockingIOError):
         del os.environ["_X_AMZN_TRACE_ID"]
     finally:
         agent.divert(real)
