@@ -263,12 +263,9 @@ impl Ticker {
 
     async fn hand_over(&self, record: &ScheduleRecord, firing: &Firing) -> Result<()> {
         let input = payload::input(record, firing, self.attempts.failures + 1);
-        let (target, trace_id) = (&firing.target.resolved, Some(new_trace_id()));
+        let target = &firing.target.resolved;
         if !firing.target.is_workflow {
-            let request = Request {
-                trace_id,
-                ..Request::new(firing.id.clone(), input)
-            };
+            let request = Request::new(firing.id.clone(), input);
             return self
                 .control
                 .events
@@ -282,7 +279,7 @@ impl Ticker {
         let order = StartRequest {
             name: firing.id.clone(),
             input,
-            trace_id,
+            trace_id: Some(new_trace_id()),
             qualifiers,
             ..StartRequest::default()
         };
